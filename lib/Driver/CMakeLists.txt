@@ -9,3 +9,4 @@ partita_library(PartitaDriver
   LINK CLI11::CLI11 PartitaBuild PartitaEmit PartitaExport PartitaImport PartitaSearch)
 target_sources(PartitaDriver PRIVATE HandOver.cpp JobFile.cpp)
 set_source_files_properties(Options.cpp PROPERTIES COMPILE_DEFINITIONS PARTITA_VERSION="${PROJECT_VERSION}")
+target_include_directories(PartitaDriver PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)

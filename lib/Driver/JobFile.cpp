@@ -3,7 +3,7 @@
 
 #include "JobFlags.h"
 #include "partita/Plan/Text.h"
-#include "runtime/core/Misspelling.h"
+#include "partita/runtime/Misspelling.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"

@@ -6,7 +6,7 @@
 #include "JobFile.h"
 #include "JobFlags.h"
 #include "Messages.h"
-#include "runtime/core/Misspelling.h"
+#include "partita/runtime/Misspelling.h"
 
 #include <CLI/CLI.hpp>
 

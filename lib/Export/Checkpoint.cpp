@@ -2,7 +2,7 @@
 #include "lib/Export/Checkpoint.h"
 
 #include "dialects/Graph/Additions.h"
-#include "runtime/core/Hash.h"
+#include "partita/runtime/Hash.h"
 
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/FileSystem.h"

@@ -2,10 +2,10 @@
 #include "Dataset.h"
 
 #include "Error.h"
-#include "Hash.h"
 #include "formats/Npy.h"
 #include "formats/Safetensors.h"
 #include "formats/TokenFile.h"
+#include "partita/runtime/Hash.h"
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
 // Matrices start as in torch.nn.Linear, and tables as in transformers.
 #include "Draws.h"
 
-#include "Hash.h"
+#include "partita/runtime/Hash.h"
 
 #include <algorithm>
 #include <cmath>

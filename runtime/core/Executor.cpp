@@ -2,9 +2,9 @@
 #include "Executor.h"
 
 #include "Agreement.h"
-#include "Glob.h"
-#include "Hash.h"
 #include "TracedDevice.h"
+#include "partita/runtime/Glob.h"
+#include "partita/runtime/Hash.h"
 
 #include <algorithm>
 #include <bit>

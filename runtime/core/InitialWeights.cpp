@@ -4,8 +4,8 @@
 #include "Agreement.h"
 #include "Checkpoints.h"
 #include "Draws.h"
-#include "Hash.h"
 #include "Pruning.h"
+#include "partita/runtime/Hash.h"
 
 #include <algorithm>
 #include <filesystem>

@@ -2,8 +2,8 @@
 #include "Inspection.h"
 
 #include "Agreement.h"
-#include "Glob.h"
 #include "TensorIO.h"
+#include "partita/runtime/Glob.h"
 
 #include <algorithm>
 #include <array>

@@ -1,8 +1,8 @@
 // 64-bit hashes are stored as hexadecimal strings, since many JSON readers round large numbers.
 #include "Manifest.h"
 
-#include "Hash.h"
 #include "formats/File.h"
+#include "partita/runtime/Hash.h"
 
 #include <nlohmann/json.hpp>
 

@@ -2,8 +2,8 @@
 #include "Options.h"
 
 #include "Error.h"
-#include "Glob.h"
-#include "Misspelling.h"
+#include "partita/runtime/Glob.h"
+#include "partita/runtime/Misspelling.h"
 
 #include <CLI/CLI.hpp>
 

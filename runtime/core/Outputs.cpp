@@ -1,7 +1,7 @@
 // The choice is made on the way from the arena to the file, so it needs no recompile.
 #include "Outputs.h"
 
-#include "Glob.h"
+#include "partita/runtime/Glob.h"
 
 #include <algorithm>
 #include <cmath>

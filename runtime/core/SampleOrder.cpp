@@ -2,7 +2,7 @@
 // and a job resumes anywhere at no cost.
 #include "SampleOrder.h"
 
-#include "Hash.h"
+#include "partita/runtime/Hash.h"
 
 #include <algorithm>
 #include <bit>
