@@ -3,14 +3,14 @@
 import sys
 
 from bench import inference, planner, scaling, sync, training
+from partita import PartitaError
 
-if sys.argv[1:2] == ["inference"]:
-    inference.main(sys.argv[2:])
-elif sys.argv[1:2] == ["scaling"]:
-    scaling.main(sys.argv[2:])
-elif sys.argv[1:2] == ["planner"]:
-    planner.main(sys.argv[2:])
-elif sys.argv[1:2] == ["sync"]:
-    sync.main(sys.argv[2:])
-else:
-    training.main(sys.argv[1:])
+NAMED = {"inference": inference, "planner": planner, "scaling": scaling, "sync": sync}
+
+try:
+    if sys.argv[1:] and sys.argv[1] in NAMED:
+        NAMED[sys.argv[1]].main(sys.argv[2:])
+    else:
+        training.main(sys.argv[1:])
+except PartitaError as error:
+    sys.exit(f"bench: {error}")

@@ -4,9 +4,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.measuring import MPIRUN, compile_seconds, progress
+from bench.measuring import compile_seconds, progress
 from bench.turns import Contestant
 from bench.workloads import DECAY, RATE, Task, Workload
+from devtools.local_ranks import MPIRUN
 
 # In place of a strategy: pin nothing, and let the planner choose.
 PLANNED = "auto"

@@ -9,9 +9,10 @@ from statistics import median
 
 from safetensors.numpy import load_file, save_file
 
-from bench.measuring import MPIRUN, describe_machine, export, keep_to_cores, measure, print_table
+from bench.measuring import describe_machine, export, keep_to_cores, measure, print_table
 from bench.planning import ask
 from bench.workloads import BATCHES, WORK, WORKLOADS, Task, Workload
+from devtools.local_ranks import MPIRUN
 
 RANKS = 2
 TOLERANCE = 1e-3

@@ -53,7 +53,7 @@ class Link:
         )
         agent = ["--prtemca", "plm_ssh_agent", str(self.remote_shell)]
         inside = ["ip", "netns", "exec", NAMESPACES[0]]
-        return [*inside, "mpirun", "--allow-run-as-root", *agent, *flags.split()]
+        return [*inside, "mpirun", *agent, *flags.split()]
 
     def limit(self, megabits: float) -> None:
         """In each direction."""

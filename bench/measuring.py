@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.workloads import Workload
+from devtools import local_ranks
+from devtools.local_ranks import MPIRUN
+from devtools.workspace import core_count
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-# Ranks share one machine, and no compile may be answered from a cache.
-VARIABLES = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm", "CCACHE_DISABLE": "1"}
+# No compile may be answered from a cache.
+VARIABLES = local_ranks.VARIABLES | {"CCACHE_DISABLE": "1"}
 
 
 def measure(*command: object) -> float:
@@ -67,7 +69,7 @@ def calibrate(ranks: int, cluster: Path) -> None:
 def describe_machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"{next(names, platform.machine())}, {len(os.sched_getaffinity(0))} cores"
+    return f"{next(names, platform.machine())}, {core_count()} cores"
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -13,8 +13,9 @@ from pathlib import Path
 from statistics import mean, median
 
 from bench.link import linked_hosts
-from bench.measuring import MPIRUN, describe_machine, measure, print_table, progress
+from bench.measuring import describe_machine, measure, print_table, progress
 from bench.workloads import WORK
+from devtools.local_ranks import MPIRUN
 
 DEMO = Path(__file__).resolve().parents[1] / "examples/demo/demo.py"
 WRITE_DEMO = (

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-WORK = Path(__file__).resolve().parents[1] / "build" / "bench"
+from devtools.workspace import BUILD
+
+WORK = BUILD / "bench"
 # Every contestant trains with AdamW in fp32, at these settings.
 RATE, DECAY = 1e-4, 0.01
 # How many different batches the data holds.

@@ -1,4 +1,4 @@
-"""Creates the two conda environments on demand, and gives the variables that activate them."""
+"""Creates the conda environments on demand, and gives the variables that activate them."""
 
 from __future__ import annotations
 
@@ -134,7 +134,7 @@ def toolchain_variables() -> dict[str, str]:
 
 
 def all_variables() -> dict[str, str]:
-    """The toolchain's variables, but with the reference environment's Python and our package."""
+    """The toolchain's variables, but with the reference environment's Python and our packages."""
     variables = toolchain_variables()
     prefix = REFERENCE.ensure()
     links = prefix / "partita-bin"
@@ -143,5 +143,5 @@ def all_variables() -> dict[str, str]:
         if not (links / program).is_symlink():
             (links / program).symlink_to(prefix / "bin" / program)
     prepend(variables, "PATH", links)
-    prepend(variables, "PYTHONPATH", ROOT / "python")
+    prepend(variables, "PYTHONPATH", ROOT / "python", ROOT)
     return variables

@@ -9,13 +9,6 @@ from xml.etree import ElementTree
 from devtools.environments import all_variables
 from devtools.workspace import BUILD, call, core_count
 
-# Tests start more ranks than there are cores, on this machine alone, and often in a container.
-MPI_VARIABLES = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,sm",
-}
 # Each worker holds PyTorch and starts several ranks.
 MOST_WORKERS = 8
 
@@ -35,7 +28,7 @@ def count_results(report: Path) -> str:
 
 def run_tests() -> bool:
     """Runs the later suites even if an earlier one fails, so that one run shows everything."""
-    variables = {**all_variables(), **MPI_VARIABLES}
+    variables = all_variables()
     workers = min(core_count(), MOST_WORKERS)
     ctest = ["ctest", "--test-dir", BUILD, "--output-on-failure", "--no-tests=error"]
     suites = {

@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import math
 import shutil
 import subprocess
 import tempfile
@@ -33,13 +32,13 @@ class Packer:
         emitted, own = self.scratch / f"{name}-source", self.folder / "programs" / name
         command = ["partita", "compile", model / "model.onnx", *flags, "--target", self.target]
         command += ["--emit", "source", "--json", "-o", emitted]
-        strategy = json.loads(subprocess.check_output([str(word) for word in command]))["strategy"]
+        report = json.loads(subprocess.check_output([str(word) for word in command]))
         own.mkdir(parents=True)
         for path in (emitted / "model.cu", emitted / "model.weights", model / "data.safetensors"):
             shutil.copy(path, own)
         if not (self.folder / "runtime").exists():
             shutil.copytree(emitted / "runtime", self.folder / "runtime")
-        return math.prod(int(strategy[axis]) for axis in ("dp", "tp", "pp", "cp"))
+        return int(report["ranks"])
 
     def add_cases(self) -> dict[str, Any]:
         models = {name: build() for name, build in MODELS.items()}

@@ -13,22 +13,16 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from devtools.local_ranks import CROWDED_VARIABLES as VARIABLES
+from devtools.local_ranks import MPIRUN
+
 # Only a hang takes this long.
 PATIENCE_SECONDS = 600
-# There are more ranks than cores, so ranks and threads that wait must give way to those that work.
-MPIRUN = ["mpirun", "--map-by", ":OVERSUBSCRIBE", "--bind-to", "none"]
-VARIABLES = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,sm",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMP_WAIT_POLICY": "passive",
-    # UCX's memory hooks serve RDMA, and can take a process 0.4 s to install.
-    "UCX_MEM_EVENTS": "no",
-}
-# Without a CUDA toolkit, tests that ask for the emulator run on the CPU.
-EMULATED = ["--target", "cuda-emulated"] if shutil.which("nvcc") else []
+HAS_CUDA = shutil.which("nvcc") is not None
+# The emulator needs the toolkit too, for its headers. Without it, a test that asks for the emulator
+# runs on the CPU, unless it `needs_cuda`.
+EMULATED = ["--target", "cuda-emulated"] if HAS_CUDA else []
+needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="no CUDA toolkit: nvcc not on PATH")
 
 
 class CommandFailed(AssertionError):

@@ -4,7 +4,13 @@ import os
 
 import pytest
 
+from devtools.local_ranks import CROWDED_VARIABLES
+
 pytest.register_assert_rewrite("jobs", "reference")
+
+
+def pytest_configure():
+    os.environ.update(CROWDED_VARIABLES)
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,6 @@
 """LoRA, 2:4 sparsity and quantisation-aware training: in a run, a checkpoint and an export."""
 
 import json
-import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ import pytest
 import reference
 import torch
 from adapting import Methods, RoundedInput, Rounding, TwoOfFour, adapt
-from commands import compile_program, partita
+from commands import EMULATED, compile_program, needs_cuda, partita
 from reference import ADAMW, SGD, assert_same_output, assert_same_training, run_onnxruntime
 from safetensors.torch import load_file, save_file
 from saved_models import save_model
@@ -54,8 +53,6 @@ METHODS = Methods(
 )
 # With this seed no value comes near a tie, where float32 could round otherwise than float64.
 SEED = 1
-EMULATED = ["--target", "cuda-emulated"]
-needs_cuda = pytest.mark.skipif(not shutil.which("nvcc"), reason="no CUDA toolkit")
 
 
 def saved_weights(training):

@@ -4,20 +4,16 @@ import json
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from commands import partita, run
+from commands import EMULATED, needs_cuda, partita, run
 from reference import ADAMW, CLIPPED_SGD, assert_same_training
 
-# The emulator needs the toolkit too, for its headers.
-pytestmark = pytest.mark.skipif(
-    not shutil.which("nvcc"), reason="no CUDA toolkit: nvcc not on PATH"
-)
-ROOT = Path(__file__).resolve().parents[2]
-EMULATED = ["--target", "cuda-emulated"]
+from devtools.workspace import ROOT
+
+pytestmark = needs_cuda
 
 
 def test_the_program_holds_gpu_code_and_links_the_libraries(make_job):

@@ -5,11 +5,9 @@ import shutil
 from dataclasses import dataclass
 
 import pytest
-from commands import partita, run
+from commands import needs_cuda, partita, run
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("nvcc"), reason="no CUDA toolkit: nvcc not on PATH"
-)
+pytestmark = needs_cuda
 SIXTEEN_BYTES = r"\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)"
 
 

@@ -10,7 +10,8 @@ import pytest
 from commands import Training, run
 from safetensors.numpy import save_file
 
-ROOT = Path(__file__).resolve().parents[2]
+from devtools.workspace import BUILD, ROOT
+
 PROJECT = """\
 cmake_minimum_required(VERSION 3.25)
 project(User LANGUAGES NONE)
@@ -22,7 +23,7 @@ partita_add_program(train MODEL mlp.onnxtxt FLAGS --loss mse --batch 2 --strateg
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", ROOT / "build", "--prefix", folder / "first")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
     return (folder / "first").rename(folder / "moved here")
 
 
@@ -31,7 +32,7 @@ def without_the_checkout(tmp_path, monkeypatch):
     (tmp_path / "a folder").mkdir()
     monkeypatch.chdir(tmp_path / "a folder")
     monkeypatch.delenv("PYTHONPATH")
-    monkeypatch.setenv("PATH", os.environ["PATH"].replace(f"{ROOT}/build/bin:", ""))
+    monkeypatch.setenv("PATH", os.environ["PATH"].replace(f"{BUILD}/bin:", ""))
 
 
 def test_nothing_leads_back_to_the_checkout(prefix):

@@ -7,7 +7,6 @@ Their imports are kept in build/pretrained.
 
 import copy
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,9 +17,10 @@ from safetensors.torch import save_file
 from workloads import IGNORED, Workload
 from zoo import Logits, batch_norms, size_flags, train_batch_norms
 
+from devtools.workspace import BUILD, ROOT
+
 pytestmark = pytest.mark.pretrained
 
-ROOT = Path(__file__).resolve().parents[2]
 BATCH, STEPS, POSITIONS = 4, 3, 24
 SAMPLES = BATCH * STEPS
 RATE = 1e-4
@@ -136,8 +136,8 @@ def check_inference(model, inputs, sizes, strategy, folder):
 
 
 def imported(name):
-    path = ROOT / "build" / "pretrained" / f"{name.replace('/', '--')}.onnx"
-    sources = (ROOT / "python" / "partita" / "huggingface").glob("*.py")
+    path = BUILD / "pretrained" / f"{name.replace('/', '--')}.onnx"
+    sources = (ROOT / "python").rglob("*.py")
     if not path.exists() or any(file.stat().st_mtime > path.stat().st_mtime for file in sources):
         path.parent.mkdir(exist_ok=True)
         partita("import", name, "--no-dropout", "-o", path)

@@ -4,26 +4,20 @@ import copy
 import gc
 import html
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from commands import VARIABLES, partita_json
+from commands import partita_json
 from torch import nn
 
 import partita
+from devtools.workspace import ROOT
 from partita.api.tool import spell
 
-MLP = Path(__file__).resolve().parents[2] / "examples/passes/mlp.onnxtxt"
+MLP = ROOT / "examples/passes/mlp.onnxtxt"
 JOB = {"loss": "mse", "batch": 4, "optimizer": "sgd"}
-
-
-@pytest.fixture(autouse=True)
-def mpi_variables(monkeypatch):
-    for name, value in VARIABLES.items():
-        monkeypatch.setenv(name, value)
 
 
 class Network(nn.Module):

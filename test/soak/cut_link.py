@@ -1,6 +1,6 @@
 """Trains across two network namespaces over TCP, and then cuts their link in the middle of a run.
 
-    PYTHONPATH=. ./dev run python test/soak/cut_link.py
+    ./dev run python test/soak/cut_link.py
 
 It needs root and iproute2. It makes the namespaces and the link itself, and removes them again;
 they reach no other network.
@@ -15,6 +15,7 @@ from pathlib import Path
 import trials
 
 from bench.link import Link, linked_hosts
+from devtools.local_ranks import MPIRUN
 
 TIMEOUT_SECONDS = 5
 
@@ -49,7 +50,7 @@ def check(link: Link, folder: Path) -> None:
     link.set_up(True)
     steps = trials.steps_logged(folder / "across") + 50
     require(across(link, folder, steps).wait(trials.PATIENCE_SECONDS) == 0, folder, "a resume")
-    local = trials.start(folder, [*trials.MPIRUN, "-n", "2", *training("local", steps)])
+    local = trials.start(folder, [*MPIRUN, "-n", "2", *training("local", steps)])
     require(local.wait(trials.PATIENCE_SECONDS) == 0, folder, "a run on one machine")
     same = trials.results_of(folder / "across") == trials.results_of(folder / "local")
     require(same, folder, "the same results as on one machine")

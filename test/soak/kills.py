@@ -18,6 +18,8 @@ from pathlib import Path
 import trials
 from trials import ranks_of, steps_logged, wait_until
 
+from devtools.local_ranks import MPIRUN
+
 RANKS, STRATEGY = 2, "dp=2,zero=1"
 RECIPE = (
     "--data data --lr 0.01 --clip 1 --eval-data held-out --eval-every 7 --keep-best "
@@ -29,7 +31,7 @@ TOLERABLE_GROWTH_KIB = 256
 
 def command(out: str, steps: int, save_every: int = 3) -> list[str]:
     length = f"--out {out} --steps {steps} --save-every {save_every}"
-    return [*trials.MPIRUN, "-n", str(RANKS), "./train", *RECIPE.split(), *length.split()]
+    return [*MPIRUN, "-n", str(RANKS), "./train", *RECIPE.split(), *length.split()]
 
 
 def kill_once(folder: Path, chance: random.Random) -> None:

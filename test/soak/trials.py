@@ -12,15 +12,9 @@ import numpy as np
 import onnx
 from safetensors.numpy import save_file
 
+from devtools.local_ranks import CROWDED_VARIABLES
+
 WIDTH, CLASSES, SAMPLES = 32, 5, 1001
-VARIABLES = os.environ | {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,sm",
-    "OMP_WAIT_POLICY": "passive",
-}
-MPIRUN = ["mpirun", "--map-by", ":OVERSUBSCRIBE", "--bind-to", "none"]
 PATIENCE_SECONDS = 120
 MODEL = f"""
 <ir_version: 9, opset_import: ["" : 17]>
@@ -53,9 +47,9 @@ def prepare(folder: Path, strategy: str) -> None:
 def start(folder: Path, command: list[str]) -> subprocess.Popen[bytes]:
     """Its errors go to the file `errors`."""
     with (folder / "errors").open("w") as errors:
-        quiet = subprocess.DEVNULL
+        quiet, variables = subprocess.DEVNULL, os.environ | CROWDED_VARIABLES
         return subprocess.Popen(
-            command, cwd=folder, env=VARIABLES, stdin=quiet, stdout=quiet, stderr=errors
+            command, cwd=folder, env=variables, stdin=quiet, stdout=quiet, stderr=errors
         )
 
 
