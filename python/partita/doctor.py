@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from partita.errors import PartitaError
-from partita.files import safetensors_header
 from partita.installation import ACTIVATE, REINSTALL, build_command, find_tool
 from partita.launching.mpirun import count_cores
+from partita.safetensors_header import safetensors_header
 
 TARGETS = ("cpu", "cuda", "cuda-emulated")
 PYTHON_PACKAGES = {

@@ -1,10 +1,8 @@
-"""Writes files so that a failure leaves what was there."""
+"""Checks paths, and writes files so that a failure leaves what was there."""
 
-import json
-import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,18 +35,3 @@ def staging(folder: Path) -> Iterator[Path]:
                 os.fsync(written.fileno())
         for file in files:
             file.replace(folder / file.name)
-
-
-def safetensors_header(
-    shapes: Mapping[str, Sequence[int]], element_type: str, **metadata: str
-) -> bytes:
-    """For tensors that follow one another. The library can only write what is all in memory."""
-    width = int(element_type.lstrip("BFIU")) // 8
-    entries: dict[str, object] = {"__metadata__": metadata}
-    end = 0
-    for name, shape in shapes.items():
-        start, end = end, end + width * math.prod(shape)
-        entries[name] = {"dtype": element_type, "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(entries).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text

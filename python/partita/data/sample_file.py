@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from partita.data.labelling import IGNORED, Labelled
-from partita.files import safetensors_header
+from partita.safetensors_header import safetensors_header
 
 ELEMENT = np.dtype("<i4")
 

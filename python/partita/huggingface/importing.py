@@ -1,4 +1,4 @@
-"""Gives a traced graph its weights, records what `partita export` needs, and writes the files."""
+"""Imports a model: traces it, records what `partita export` needs, and saves it."""
 
 import base64
 import json

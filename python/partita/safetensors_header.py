@@ -1,0 +1,20 @@
+"""Starts a safetensors file by hand, as the library can only write what is all in memory."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+
+
+def safetensors_header(
+    shapes: Mapping[str, Sequence[int]], element_type: str, **metadata: str
+) -> bytes:
+    """For tensors that follow one another."""
+    width = int(element_type.lstrip("BFIU")) // 8
+    entries: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name, shape in shapes.items():
+        start, end = end, end + width * math.prod(shape)
+        entries[name] = {"dtype": element_type, "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(entries).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
