@@ -22,10 +22,8 @@ from safetensors.torch import save_file
 from transformers import GPT2Config, GPT2LMHeadModel
 
 RANKS, BATCH, POSITIONS = 2, 16, 64
-# These let it start in a container, and with fewer cores than ranks.
-MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none"
-# Both ranks are on this machine, so Open MPI need not look for a network.
-SHARED_MEMORY_ONLY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+# The flag for mpirun lets it start in a container.
+LAUNCH = "partita launch --mpi-flags=--allow-run-as-root"
 
 
 class ByteGpt(torch.nn.Module):
@@ -76,7 +74,7 @@ def enter(folder: Path) -> None:
 
 def run(command: str) -> None:
     print(f"\n$ {command}", flush=True)
-    status = subprocess.call(shlex.split(command), env=SHARED_MEMORY_ONLY | os.environ)
+    status = subprocess.call(shlex.split(command))
     if status != 0:
         sys.exit(f"demo: that command failed with exit status {status}")
 
@@ -102,7 +100,7 @@ def main() -> None:
     run(f"partita plan {job} --ranks {RANKS} -o plan.json --html plan.html")
     run(f"partita compile {job} --plan plan.json -o train")
     training = f"--data text.safetensors --steps {options.steps} --lr 2e-3 --clip 1 --out run"
-    run(f"{MPIRUN} -n {RANKS} ./train {training}")
+    run(f"{LAUNCH} ./train {training}")
     report()
 
 

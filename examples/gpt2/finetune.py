@@ -8,7 +8,6 @@ It downloads the model (550 MB), and writes about 3 GB for each strategy.
 import argparse
 import hashlib
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -24,10 +23,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BATCH, POSITIONS, STEPS = 4, 128, 10
 RATE, DECAY = 5e-5, 0.01
 TOLERANCE = 1e-3
-# These let it start in a container, and with fewer cores than ranks.
-MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none"
-# All ranks are on this machine, so Open MPI need not look for a network.
-SHARED_MEMORY_ONLY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+# The flag for mpirun lets it start in a container.
+LAUNCH = "partita launch --mpi-flags=--allow-run-as-root"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -69,7 +66,7 @@ def pytorch_losses(batches: list[torch.Tensor], work: Path) -> list[float]:
 
 def run(command: str, folder: Path) -> None:
     print(f"\n$ {command}", flush=True)
-    status = subprocess.call(shlex.split(command), cwd=folder, env=SHARED_MEMORY_ONLY | os.environ)
+    status = subprocess.call(shlex.split(command), cwd=folder)
     if status != 0:
         sys.exit(f"error: that command failed with exit status {status}")
 
@@ -83,7 +80,7 @@ def partita_losses(strategy: str, ranks: int, held_back: torch.Tensor, work: Pat
     layout = f"--ranks {ranks} --strategy {shlex.quote(strategy)}"
     recipe = f"--steps {STEPS} --lr {RATE} --weight-decay {DECAY} --no-shuffle"
     run(f"partita compile ../gpt2.onnx {job} {layout} -o train", folder)
-    run(f"{MPIRUN} -n {ranks} ./train --data ../tokens.safetensors {recipe} --out run", folder)
+    run(f"{LAUNCH} ./train --data ../tokens.safetensors {recipe} --out run", folder)
     run("partita export run --model ../gpt2.onnx -o tuned.onnx", folder)
 
     lines = (folder / "run" / "metrics.jsonl").read_text().splitlines()
