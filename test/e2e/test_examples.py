@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 import saved_models
-from commands import VARIABLES, run
+import torch
+from commands import run
 from safetensors.torch import load_file
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+from devtools.workspace import ROOT
+
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture(autouse=True)
@@ -39,12 +42,18 @@ def test_gpt2_is_tuned_on_a_text():
 
 
 def test_images_are_classified(monkeypatch, capsys):
-    for name, value in VARIABLES.items():
-        monkeypatch.setenv(name, value)
     monkeypatch.setattr(sys, "argv", ["classify.py", "--side", "12", "--steps", "100"])
     runpy.run_path(EXAMPLES / "images/classify.py", run_name="__main__")
     ours, theirs = map(float, re.findall(r"accuracy in \w+: (.*)", capsys.readouterr().out))
     assert ours == theirs > 0.8
+
+
+def test_the_readme_trains_a_module():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    torch.manual_seed(0)
+    exec(code, names := {})
+    guesses = names["module"](names["x"]).argmax(1)
+    assert (guesses == names["labels"]).float().mean() > 0.9
 
 
 def test_llama_is_sized(make_job):
@@ -56,7 +65,6 @@ def test_llama_is_sized(make_job):
 
 
 def test_the_llama_example_has_seventy_billion_parameters():
-    import torch
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(EXAMPLES / "llama/llama-70b")
