@@ -69,12 +69,11 @@ protected:
   pid_t start(Mesh mesh, const std::string &flags) {
     const int ranks = forcedRanks > 0 ? forcedRanks : mesh.pp * mesh.dp * mesh.tp;
     const std::string command =
-        "cd '" + folder.string() + "' && export OMPI_ALLOW_RUN_AS_ROOT=1 " +
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm TOY_MESH='" +
+        "cd '" + folder.string() + "' && export " MPI_VARIABLES " TOY_MESH='" +
         to_string(mesh.pp) + " " + to_string(mesh.dp) + " " + to_string(mesh.tp) + "' " +
         "TOY_WIDTH=" + to_string(width) + (optimizer.empty() ? "" : " TOY_OPTIMIZER=" + optimizer) +
         " && exec " +
-        (ranks > 1 ? "'" MPIRUN "' --map-by :OVERSUBSCRIBE --bind-to none -n " + to_string(ranks)
+        (ranks > 1 ? "'" MPIRUN "' " MPIRUN_FLAGS " -n " + to_string(ranks)
                    : "") +
         " sh -c 'RANK=${OMPI_COMM_WORLD_RANK:-0}; HERE=$PWD; echo $$ >pid$RANK; " + beforeRank +
         " exec \"$HERE/toy\" --data \"$HERE/data\" --out run " + flags +

@@ -31,10 +31,8 @@ add_executable(partita_cpu_transfer_tests TransfersTest.cpp)
 target_include_directories(partita_cpu_transfer_tests PRIVATE ../../cpu)
 target_compile_options(partita_cpu_transfer_tests PRIVATE -O1)
 target_link_libraries(partita_cpu_transfer_tests PRIVATE partita_runtime_cpu GTest::gtest)
-set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm)
 foreach(ranks 2 3 8)
-  add_test(NAME cpu.transfers.${ranks} COMMAND ${MPIEXEC_EXECUTABLE} --map-by :OVERSUBSCRIBE
-    --bind-to none -n ${ranks} $<TARGET_FILE:partita_cpu_transfer_tests>)
-  set_tests_properties(cpu.transfers.${ranks} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 300)
+  add_test(NAME cpu.transfers.${ranks}
+    COMMAND ${mpirun} ${ranks} $<TARGET_FILE:partita_cpu_transfer_tests>)
+  set_tests_properties(cpu.transfers.${ranks} PROPERTIES ENVIRONMENT "${mpiVariables}" TIMEOUT 300)
 endforeach()

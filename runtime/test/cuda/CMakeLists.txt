@@ -1,9 +1,7 @@
 # One suite runs on the emulator and, where there is one, on a GPU. Two more need the emulator.
 function(partita_add_cuda_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 300
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${mpiVariables}" TIMEOUT 300
     SKIP_REGULAR_EXPRESSION "CUDA tests skipped")
 endfunction()
 
@@ -12,7 +10,6 @@ if(NOT TARGET partita_runtime_cuda_host)
   return()
 endif()
 
-set(mpirun ${MPIEXEC_EXECUTABLE} --map-by :OVERSUBSCRIBE --bind-to none -n)
 include_directories(../../cuda ../../emulator)
 add_compile_options(-O1)
 
