@@ -60,11 +60,28 @@ std::uint64_t settingBits(std::string_view name, const Options &options, Index s
 Executor::Executor(const Job &job, Dataset &data, SampleOrder order, Work work)
     : job(job), data(data), order(order), work(work),
       microBatches(job.program.batchSize / (job.world.replicaCount() * job.program.microBatchSize)),
-      runs(job.program.functions.size()) {
+      roles(assignRoles()), runs(job.program.functions.size()) {
   if (work == Work::Train)
     writeWeightScales();
   if (!job.program.sync.pulls.empty())
     link.emplace(job);
+}
+
+std::span<const Row> Executor::ownTable() const {
+  const PipelineRank &own = job.program.pipelineRanks[job.world.coordinates()[pipelineAxis]];
+  return work == Work::Evaluate ? own.evaluation : own.schedule;
+}
+
+std::vector<Executor::Role> Executor::assignRoles() const {
+  std::vector<Role> assigned;
+  for (const std::string_view name : job.program.functionNames) {
+    const bool isMessage =
+        name.ends_with(".send") || name.ends_with(".receive") || name.ends_with(".finish");
+    assigned.push_back(name == "prologue" ? Role::Prologue : isMessage ? Role::Message : Role::Other);
+  }
+  if (work == Work::Train)
+    assigned[ownTable().back().functions.back()] = Role::Epilogue;
+  return assigned;
 }
 
 void Executor::writeWeightScales() {
@@ -135,28 +152,23 @@ void Executor::runSchedule() {
   if (job.trace.isRecording() && step.device->sharesHostMemory())
     step.device = &traced.emplace(*step.device, job.trace, job.program);
 
-  const PipelineRank &own = job.program.pipelineRanks[step.coordinates[pipelineAxis]];
-  const std::span<const Row> table = work == Work::Evaluate ? own.evaluation : own.schedule;
   std::ranges::fill(runs, 0);
-  for (const Row &row : table)
+  for (const Row &row : ownTable())
     for (int repetition = 0; repetition < row.repeat; ++repetition)
       for (const int function : row.functions)
-        runFunction(function, step, step.isTraining && function == table.back().functions.back());
+        runFunction(function, step);
   job.trace.time("wait", Activity::Idle, [&] { step.device->synchronize(); });
   if (link)
     link->afterRun(step.isTraining, phase);
 }
 
-void Executor::runFunction(int function, Step &step, bool isEpilogue) {
+void Executor::runFunction(int function, Step &step) {
   step.microBatch = runs[function]++;
   if (!job.trace.isRecording()) {
     job.program.functions[function](step);
   } else {
-    const std::string_view name = job.program.functionNames[function];
-    const bool isMessage =
-        name.ends_with(".send") || name.ends_with(".receive") || name.ends_with(".finish");
-    const Activity activity = isEpilogue  ? Activity::Optimizer
-                              : isMessage ? Activity::Idle
+    const Activity activity = roles[function] == Role::Epilogue ? Activity::Optimizer
+                              : roles[function] == Role::Message ? Activity::Idle
                                           : Activity::Compute;
     job.trace.time(job.program.functionNames[function], activity, [&] {
       job.program.functions[function](step);
@@ -165,7 +177,7 @@ void Executor::runFunction(int function, Step &step, bool isEpilogue) {
         step.device->synchronize();
     });
   }
-  if (link && job.program.functionNames[function] == std::string_view("prologue"))
+  if (link && roles[function] == Role::Prologue)
     link->afterPrologue();
   job.world.reportProgress();
 }

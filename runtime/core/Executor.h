@@ -30,9 +30,14 @@ public:
   [[nodiscard]] Index firstSampleOf(Index microBatch) const;
 
 private:
+  /// The compiler marks the first two by their names. The epilogue ends a step of training.
+  enum class Role : std::uint8_t { Prologue, Message, Epilogue, Other };
+
+  [[nodiscard]] std::span<const Row> ownTable() const;
+  [[nodiscard]] std::vector<Role> assignRoles() const;
   void loadInput(std::size_t input, Index position);
   void writeWeightScales();
-  void runFunction(int function, Step &step, bool isEpilogue);
+  void runFunction(int function, Step &step);
 
   const Job &job;
   Dataset &data;
@@ -42,6 +47,8 @@ private:
   int phase = 0;
   /// If there are parameter servers.
   std::optional<ServerLink> link;
+  /// Of each function.
+  std::vector<Role> roles;
   /// How often each function has run in this step.
   std::vector<Index> runs;
 };

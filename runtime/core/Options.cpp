@@ -290,10 +290,10 @@ void addSyncFlags(CLI::App &app, Options &options, const Sync &sync) {
   if (!sync.compresses())
     return;
   app.option_defaults()->group("Compression (" + std::string(sync.method) + ")");
-  options.denseSteps = sync.is("dgc") ? 0 : varianceSteps;
+  options.denseSteps = sync.kind == Sync::Kind::Dgc ? 0 : varianceSteps;
   CLI::Option *dense = addNumber(app, "--dense-steps", options.denseSteps, count(),
                                  "Steps before compression begins");
-  if (sync.is("dgc"))
+  if (sync.kind == Sync::Kind::Dgc)
     addNumber(app, "--ramp-steps", options.rampSteps, count(),
               "Steps at each sparsity but the last")
         ->check(positive());

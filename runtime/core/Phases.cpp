@@ -10,7 +10,7 @@ namespace {
 constexpr double longestAdaptivePeriod = 16;
 
 bool averagesNext(const Sync &sync, const Averaging &averaging) {
-  const bool hasAdapted = sync.is("adaptive-local-sgd") && averaging.period > 0;
+  const bool hasAdapted = sync.kind == Sync::Kind::AdaptiveLocalSgd && averaging.period > 0;
   return averaging.localSteps + 1 >= (hasAdapted ? averaging.period : sync.period);
 }
 
@@ -19,7 +19,7 @@ bool averagesNext(const Sync &sync, const Averaging &averaging) {
 int phaseAfter(const Sync &sync, const Options &options, const RunPosition &position) {
   if (sync.trainsLocally())
     return averagesNext(sync, position.averaging) ? 1 : 0;
-  if (sync.is("async-server"))
+  if (sync.kind == Sync::Kind::AsyncServer)
     return position.step >= sync.period ? 1 : 0;
   if (!sync.compresses() || position.updates < options.denseSteps)
     return 0;
@@ -40,7 +40,7 @@ void countLocalStep(const Sync &sync, const Options &options, double loss, doubl
   averaging.localSteps = 0;
   const double period =
       std::ceil(std::sqrt(sync.period * options.rate.base * loss / (rate * averaging.firstLoss)));
-  if (sync.is("adaptive-local-sgd") && !std::isnan(period))
+  if (sync.kind == Sync::Kind::AdaptiveLocalSgd && !std::isnan(period))
     averaging.period = static_cast<Index>(std::clamp(period, 1.0, longestAdaptivePeriod));
 }
 

@@ -103,6 +103,14 @@ TEST(LearningRate, FollowsItsFormulas) {
   EXPECT_EQ(rate(Exponential, 6), 0.5);
 }
 
+TEST(Sync, KnowsItsMethodAtCompileTime) {
+  static_assert(Sync().kind == Sync::Kind::Exact);
+  static_assert(Sync{"geo-server"}.kind == Sync::Kind::GeoServer);
+  EXPECT_TRUE(Sync{"1bit-adam"}.compresses());
+  EXPECT_FALSE(Sync{"async-server"}.trainsLocally());
+  EXPECT_THROW(Sync::kindOf("gossip"), std::out_of_range);
+}
+
 Options parse(const char *optimizer, std::vector<const char *> words) {
   words.insert(words.begin(), {"program", "--data", "d", "--out", "o"});
   Program program{};

@@ -1,8 +1,9 @@
-// What the compiler tells the runtime about a program: constant tables, and no logic.
+// What the compiler tells the runtime about a program: constant tables.
 #pragma once
 
 #include "partita/runtime/Types.h"
 
+#include <array>
 #include <span>
 #include <string_view>
 
@@ -175,6 +176,17 @@ struct Route {
 
 /// How replicas keep in step.
 struct Sync {
+  enum class Kind : std::uint8_t { Exact, Fp16, Bf16, Dgc, OneBitAdam, LocalSgd, AdaptiveLocalSgd, Server, AsyncServer, GeoServer };
+
+  /// A program is a constant, so one with an unknown method does not compile.
+  static constexpr Kind kindOf(std::string_view name) {
+    constexpr std::array inOrderOfKind = {"exact", "fp16", "bf16", "dgc", "1bit-adam", "local-sgd", "adaptive-local-sgd", "server", "async-server", "geo-server"};
+    std::size_t index = 0;
+    while (name != inOrderOfKind.at(index))
+      ++index;
+    return static_cast<Kind>(index);
+  }
+
   /// As `--sync` names it.
   const char *method = "exact";
   /// Steps between averagings, or those by which a server is late.
@@ -184,11 +196,12 @@ struct Sync {
   std::span<const Route> pushes = {}, pulls = {};
   /// The optimizer state that means nothing under another mesh.
   std::span<const int> rankSlots = {};
+  /// Follows from `method`, and is never given.
+  Kind kind = kindOf(method);
 
-  [[nodiscard]] bool is(std::string_view name) const { return method == name; }
-  [[nodiscard]] bool compresses() const { return is("dgc") || is("1bit-adam"); }
+  [[nodiscard]] bool compresses() const { return kind == Kind::Dgc || kind == Kind::OneBitAdam; }
   [[nodiscard]] bool trainsLocally() const {
-    return is("local-sgd") || is("adaptive-local-sgd") || is("geo-server");
+    return kind == Kind::LocalSgd || kind == Kind::AdaptiveLocalSgd || kind == Kind::GeoServer;
   }
 };
 
