@@ -15,6 +15,7 @@ add_library(partita_runtime_core STATIC
   Draws.cpp
   Evaluation.cpp
   Executor.cpp
+  Identity.cpp
   Inference.cpp
   InitialWeights.cpp
   Inspection.cpp

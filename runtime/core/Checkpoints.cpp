@@ -1,5 +1,5 @@
-// Writing. A folder takes a checkpoint's name only when it is complete and on disk, and loses that
-// name before any of it is removed, so a job may be killed at any moment.
+// A folder takes a checkpoint's name only when it is complete and on disk, and loses that name
+// before any of it is removed, so a job may be killed at any moment.
 #include "Checkpoints.h"
 
 #include "Agreement.h"

@@ -1,11 +1,12 @@
-// Saves a run and resumes it. Tensors are stored whole, so a checkpoint knows nothing of the plan
-// that wrote it. docs/formats.md gives the layout.
+// Saves a run, and finds what it has saved. Tensors are stored whole, so a checkpoint knows nothing
+// of the plan that wrote it. docs/formats.md gives the layout.
 #pragma once
 
-#include "InitialWeights.h"
+#include "Job.h"
 #include "Manifest.h"
 #include "formats/Safetensors.h"
 
+#include <functional>
 #include <future>
 
 namespace partita::runtime {
@@ -13,16 +14,10 @@ namespace partita::runtime {
 constexpr const char *weightsFileName = "weights.safetensors";
 constexpr const char *optimizerFileName = "optimizer.safetensors";
 constexpr const char *manifestFileName = "checkpoint.json";
-constexpr const char *checkpointFormat = "partita-checkpoint";
 
 /// The steps of the checkpoints in a run's folder, oldest first.
 std::vector<Index> savedSteps(const std::string &run);
 std::string checkpointPath(const std::string &run, Index step);
-
-/// Collective. Loads the newest sound checkpoint, if the run has any, and sets damaged newer ones
-/// aside. Throws, having changed nothing, if none is sound or the run is another job's.
-std::optional<RunPosition> resume(const Job &job, const RunIdentity &identity,
-                                  const InitialWeights &initial);
 
 /// Training waits while tensors are handed to the system, but not while that flushes them to disk
 /// or frees an old checkpoint's space. All methods but `isFlushing` are collective.

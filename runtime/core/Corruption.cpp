@@ -30,15 +30,6 @@ std::uint64_t pieceNumberOf(const Job &job, const Tensor &tensor) {
   return number;
 }
 
-std::string listRanks(std::span<const int> ranks) {
-  constexpr std::size_t mostNamed = 8;
-  std::string text;
-  for (const int rank : ranks.first(std::min(ranks.size(), mostNamed)))
-    text += std::format("{}rank {}", text.empty() ? "" : ", ", rank);
-  return ranks.size() > mostNamed ? std::format("{} and {} more", text, ranks.size() - mostNamed)
-                                  : text;
-}
-
 std::string describeDifference(const Tensor &tensor, const RanksByChecksum &groups) {
   std::size_t count = 0;
   for (const auto &[checksum, ranks] : groups)

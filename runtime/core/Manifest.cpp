@@ -124,7 +124,7 @@ Manifest toManifest(const Json &json) {
 void writeManifest(const std::string &path, const Manifest &manifest) {
   const RunIdentity &identity = manifest.identity;
   Json json = {
-      {"format", "partita-checkpoint"},
+      {"format", checkpointFormat},
       {"version", version},
       {"step", manifest.position.step},
       {"updates", manifest.position.updates},

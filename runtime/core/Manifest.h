@@ -9,6 +9,9 @@
 
 namespace partita::runtime {
 
+/// In the manifest, and in the metadata of the tensor files beside it.
+constexpr const char *checkpointFormat = "partita-checkpoint";
+
 struct RunIdentity {
   /// These four must match for a run to resume.
   bool isDrawn = false;

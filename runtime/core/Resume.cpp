@@ -1,8 +1,10 @@
-// Reading checkpoints. Damage is survived by going back to an older one. A checkpoint that is sound
-// but belongs to another job is refused, since going on would overwrite that job's work.
-#include "Checkpoints.h"
+// Damage is survived by going back to an older checkpoint. One that is sound but belongs to another
+// job is refused, since going on would overwrite that job's work.
+#include "Resume.h"
 
 #include "Agreement.h"
+#include "Checkpoints.h"
+#include "Identity.h"
 #include "Regrouping.h"
 #include "TensorIO.h"
 
@@ -30,36 +32,6 @@ void expectSound(const Job &job, const std::function<void()> &work) {
     const std::string_view message = error.what();
     throw Damage(std::string(message.substr(0, message.find("\nnote: "))));
   }
-}
-
-void checkIdentity(const std::string &path, const RunIdentity &saved, const RunIdentity &own) {
-  const std::string note = std::format(
-      "choose another --out; to start there from these weights, add --weights {}", path);
-  if (saved.isDrawn != own.isDrawn)
-    throw badInput(std::format("{}: its run started {} --init, and this one starts {} it", path,
-                               saved.isDrawn ? "with" : "without",
-                               own.isDrawn ? "with" : "without"),
-                   "to resume, give the flags that started the run; or else " + note);
-  if (saved.modelFingerprint != own.modelFingerprint)
-    throw badInput(std::format("{}: it comes from another model ({}): the trained tensors or their "
-                               "initial values differ, or what --lora, --sparse or --quantize adds",
-                               path, saved.model),
-                   note);
-  if (saved.optimizer != own.optimizer)
-    throw badInput(std::format("{}: it was trained with {}, and this program uses {}", path,
-                               saved.optimizer, own.optimizer),
-                   note);
-  if (saved.dataFingerprint != own.dataFingerprint)
-    throw badInput(
-        std::format("{}: it was trained on other data ({}) than {}", path, saved.data, own.data),
-        note);
-}
-
-void reportChanges(const Job &job, const RunIdentity &saved, const RunIdentity &own) {
-  for (const auto &[flag, value] : own.hyperparameters)
-    if (const auto before = saved.hyperparameters.find(flag);
-        before != saved.hyperparameters.end() && before->second != value)
-      job.warn(std::format("--{} was {}, and is now {}", flag, before->second, value));
 }
 
 Manifest readOwnManifest(const Job &job, Index step, const RunIdentity &identity) {

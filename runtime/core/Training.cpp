@@ -4,7 +4,9 @@
 #include "Checkpoints.h"
 #include "Corruption.h"
 #include "Evaluation.h"
+#include "Identity.h"
 #include "Phases.h"
+#include "Resume.h"
 #include "RunLog.h"
 #include "Signals.h"
 
@@ -33,57 +35,6 @@ Index lastStepOf(const Job &job, const RunPosition &position, Index sampleCount)
   const double left = std::max(wanted, 1.0) - static_cast<double>(position.samples);
   const double steps = std::ceil(left / static_cast<double>(job.program.batchSize));
   return position.step + static_cast<Index>(std::clamp(steps, 0.0, mostSteps));
-}
-
-std::map<std::string, std::string> hyperparametersOf(const Job &job) {
-  const Options &options = job.options;
-  const LearningRate &rate = options.rate;
-  const std::optional<Index> end = rate.end ? rate.end : options.steps;
-  const auto print = [](auto value) { return std::format("{}", value); };
-  std::string scales;
-  for (const RateScale &scale : options.rateScales)
-    scales += std::format("{}{}={}", scales.empty() ? "" : " ", scale.glob, scale.factor);
-  std::string undecayed;
-  for (const std::string &glob : options.undecayed)
-    undecayed += (undecayed.empty() ? "" : " ") + glob;
-  return {{"class-weights", job.program.classWeights ? job.program.classWeights : "unset"},
-          {"lr-scale", scales.empty() ? "unset" : scales},
-          {"plateau-patience", print(rate.plateauPatience)},
-          {"plateau-factor", print(rate.plateauFactor)},
-          {"eval-every", print(options.evalEvery)},
-          {"early-stop", options.earlyStop ? print(*options.earlyStop) : "unset"},
-          {"min-gain", print(options.leastGain)},
-          {"batch", print(job.program.batchSize)},
-          {"seed", print(options.seed)},
-          {"no-shuffle", options.shuffle ? "off" : "on"},
-          {"lr", print(rate.base)},
-          {"lr-schedule", LearningRate::scheduleNames.at(static_cast<std::size_t>(rate.schedule))},
-          {"warmup", print(rate.warmup)},
-          {"lr-end", end && rate.hasEnd() ? print(*end) : "unset"},
-          {"lr-gamma", print(rate.gamma)},
-          {"momentum", print(options.momentum)},
-          {"weight-decay", print(options.weightDecay)},
-          {"clip", print(options.clip)},
-          {"betas", std::format("{},{}", options.betas[0], options.betas[1])},
-          {"eps", print(options.eps)},
-          {"no-decay", undecayed.empty() ? "unset" : undecayed},
-          {"alpha", print(options.alpha)},
-          {"trust", print(options.trust)},
-          {"muon-scale", options.matchesAdamW ? "match_rms_adamw" : "original"},
-          {"sync", job.program.sync.method},
-          {"dense-steps", print(options.denseSteps)},
-          {"ramp-steps", print(options.rampSteps)}};
-}
-
-RunIdentity identify(const Job &job, const InitialWeights &initial, Dataset &data) {
-  return {.isDrawn = initial.drawsAny(),
-          .modelFingerprint = initial.fingerprint(),
-          .dataFingerprint = data.fingerprint(),
-          .optimizer = job.program.optimizer,
-          .model = job.program.model,
-          .data = job.options.data,
-          .strategy = job.program.strategy,
-          .hyperparameters = hyperparametersOf(job)};
 }
 
 SampleOrder orderOf(const Options &options, const Dataset &data) {

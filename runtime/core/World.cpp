@@ -49,16 +49,19 @@ int colorOf(const Group &group, std::span<const MeshAxis> mesh, std::span<const 
 std::string describeSilence(std::span<const int> silentRanks) {
   if (silentRanks.empty())
     return "every rank is alive and waiting";
-  constexpr std::size_t mostNamed = 8;
-  std::string text;
-  for (const int rank : silentRanks.first(std::min(silentRanks.size(), mostNamed)))
-    text += std::format("{}rank {}", text.empty() ? "" : ", ", rank);
-  if (silentRanks.size() > mostNamed)
-    text += std::format(" and {} more", silentRanks.size() - mostNamed);
-  return text + (silentRanks.size() == 1 ? " has not answered" : " have not answered");
+  return listRanks(silentRanks) + (silentRanks.size() == 1 ? " has not answered" : " have not answered");
 }
 
 } // namespace
+
+std::string listRanks(std::span<const int> ranks) {
+  constexpr std::size_t mostNamed = 8;
+  std::string text;
+  for (const int rank : ranks.first(std::min(ranks.size(), mostNamed)))
+    text += std::format("{}rank {}", text.empty() ? "" : ", ", rank);
+  return ranks.size() > mostNamed ? std::format("{} and {} more", text, ranks.size() - mostNamed)
+                                  : text;
+}
 
 MpiSession::MpiSession() {
   int granted = 0;

@@ -19,6 +19,9 @@ namespace partita::runtime {
 
 class RollCall;
 
+/// For a message: "rank 1, rank 4", or the first few of many.
+std::string listRanks(std::span<const int> ranks);
+
 /// Keeps MPI running, once in a process. Only the thread that made it may call MPI.
 class MpiSession {
 public:
