@@ -92,13 +92,15 @@ void Recorder::endStep() {
     const ProfiledRange range("step");
     const auto step = std::ranges::find(known, transcript.text(), &KnownStep::transcript);
     if (step == known.end()) {
-      if (known.size() < mostKnownSteps)
-        known.push_back({transcript.text(), nullptr});
+      if (known.size() == mostKnownSteps)
+        known.erase(known.begin());
+      known.push_back({transcript.text(), nullptr});
       release();
     } else {
       if (!step->graph)
         step->graph = queue.capture([&] { release(); });
       queue.replay(step->graph);
+      std::rotate(step, step + 1, known.end());
     }
   }
   held.clear();

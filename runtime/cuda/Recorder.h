@@ -66,7 +66,7 @@ public:
   /// Runs the calls so far, and the rest of this step, one by one.
   void release();
   [[nodiscard]] bool holdsCalls() const { return !held.empty(); }
-  /// Starts all calls that are held back.
+  /// Starts all calls that are held back. Earlier steps must have ended, since their graphs may go.
   void endStep();
 
 private:
@@ -81,7 +81,10 @@ private:
   };
 
   /// A graph takes GPU memory for each call, and a step this long is not bound by its launches.
-  static constexpr std::size_t mostCalls = 20'000, mostKnownSteps = 4;
+  static constexpr std::size_t mostCalls = 20'000;
+  /// At most two phases of a sync method take turns, beside an evaluation. Other phases pass for
+  /// good, so the step that has not run for the longest gives up its place.
+  static constexpr std::size_t mostKnownSteps = 4;
 
   static void run(const Entry &entry);
 
@@ -89,6 +92,7 @@ private:
   bool replays, isHolding;
   std::vector<Entry> held;
   Transcript transcript;
+  /// The latest to have run comes last.
   std::vector<KnownStep> known;
 };
 

@@ -115,6 +115,25 @@ TEST_F(Routes, AStepIsReplayedFromItsSecondRunOn) {
   }
 }
 
+TEST_F(Routes, EachOfManyPhasesIsReplayedAndSoIsTheEvaluationBetweenThem) {
+  constexpr Index phases = 7;
+  Job job;
+  const Array array(job, F32, phases + 1);
+  const auto runStep = [&](Index length) {
+    job.device->scan({F32, 1, length, 1, false}, array.at(), array.at());
+    job.device->synchronize();
+  };
+  const auto evaluate = [&] { runStep(phases + 1); };
+  evaluate();
+  for (Index phase = 1; phase <= phases; ++phase) {
+    machine.graphLaunches = 0;
+    for (int step = 0; step < 3; ++step)
+      runStep(phase);
+    evaluate();
+    EXPECT_EQ(machine.graphLaunches, 3) << "in phase " << phase;
+  }
+}
+
 TEST_F(Routes, ProductsUseTf32OnlyOnRequest) {
   for (const bool allowsTf32 : {false, true}) {
     cuda::settings().allowsTf32 = allowsTf32;
