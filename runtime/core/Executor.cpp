@@ -77,7 +77,9 @@ std::vector<Executor::Role> Executor::assignRoles() const {
   for (const std::string_view name : job.program.functionNames) {
     const bool isMessage =
         name.ends_with(".send") || name.ends_with(".receive") || name.ends_with(".finish");
-    assigned.push_back(name == "prologue" ? Role::Prologue : isMessage ? Role::Message : Role::Other);
+    assigned.push_back(name == "prologue" ? Role::Prologue
+                       : isMessage        ? Role::Message
+                                          : Role::Other);
   }
   if (work == Work::Train)
     assigned[ownTable().back().functions.back()] = Role::Epilogue;
@@ -167,9 +169,9 @@ void Executor::runFunction(int function, Step &step) {
   if (!job.trace.isRecording()) {
     job.program.functions[function](step);
   } else {
-    const Activity activity = roles[function] == Role::Epilogue ? Activity::Optimizer
+    const Activity activity = roles[function] == Role::Epilogue  ? Activity::Optimizer
                               : roles[function] == Role::Message ? Activity::Idle
-                                          : Activity::Compute;
+                                                                 : Activity::Compute;
     job.trace.time(job.program.functionNames[function], activity, [&] {
       job.program.functions[function](step);
       // A device with a queue would otherwise show only how long it takes to fill that.

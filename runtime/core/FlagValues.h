@@ -1,4 +1,5 @@
-// The kinds of value that an executable's flags take, and the words in which a wrong one is refused.
+// The kinds of value that an executable's flags take, and the words in which a wrong one is
+// refused.
 #pragma once
 
 #include "partita/runtime/Glob.h"
@@ -76,7 +77,7 @@ inline CLI::Option *repeatable(CLI::Option *option, const char *type) {
 
 /// Says what is wrong if the glob matches none of the names.
 inline std::string complaintAbout(const std::string &glob, const char *noun,
-                           const std::vector<const char *> &names) {
+                                  const std::vector<const char *> &names) {
   if (std::ranges::any_of(names, [&](const char *name) { return matches(glob, name); }))
     return "";
   return "'" + glob + "' matches no " + noun +

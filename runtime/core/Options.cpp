@@ -3,11 +3,13 @@
 
 #include "Error.h"
 #include "FlagValues.h"
+#include "World.h"
 #include "partita/runtime/Misspelling.h"
 
 #include <CLI/CLI.hpp>
 
 #include <cstdlib>
+#include <format>
 #include <limits>
 #include <ranges>
 
@@ -50,6 +52,29 @@ void addCommonFlags(CLI::App &app, Options &options) {
       app.add_flag("--trace", options.traces, "Write a timeline of the first steps, for Perfetto");
   addNumber(app, "--trace-steps", options.tracedSteps, count(), "Steps to trace after the first")
       ->needs(trace);
+}
+
+void addGpuFlags(CLI::App &app, Options &options) {
+  app.option_defaults()->group("GPU");
+  GpuOptions &gpu = options.gpu;
+  app.add_flag("--tf32", gpu.allowsTf32,
+               "Let F32 products and convolutions round their operands to TF32");
+  app.add_flag("--atomics", gpu.allowsAtomics,
+               "Let cuDNN use faster engines whose results differ from run to run");
+  app.add_flag_callback(
+      "--no-cudnn", [&] { gpu.usesCudnn = false; },
+      "Use the runtime's own kernels for attention and convolutions");
+  app.add_flag_callback(
+      "--no-graphs", [&] { gpu.usesGraphs = false; },
+      "Launch every kernel by itself, and never as part of a CUDA graph");
+  const auto testItself = [&] {
+    options.testsItself = true;
+    for (const char *flag : {"--data", "--out"})
+      app.get_option(flag)->required(false);
+  };
+  app.add_flag_callback("--self-test", testItself,
+                        "Check this program's library calls and collectives on the GPUs, and exit")
+      ->trigger_on_parse();
 }
 
 void addInferenceFlags(CLI::App &app, Options &options, const Program &program) {
@@ -265,11 +290,17 @@ void checkWatching(const CLI::App &app, const Options &options, const Program &p
                    "give --inspect GLOB, or compile with --inspect-activations GLOB");
 }
 
-/// `partita launch` counts the ranks from this.
 std::string planOf(const Program &program) {
-  const bool hasServers = !program.sync.pulls.empty();
-  return program.strategy +
-         (hasServers ? ", with servers=" + std::to_string(program.mesh.back().size) : "");
+  const int servers = serverCountOf(program);
+  return program.strategy + (servers > 0 ? ", with servers=" + std::to_string(servers) : "");
+}
+
+/// docs/formats.md gives the format.
+std::string describeToLaunchers(const Program &program, Side side) {
+  return std::format(R"({{"format": "partita-program", "version": 1, "target": "{}", )"
+                     R"("workers": {}, "servers": {}}})",
+                     side == Side::CudaWorker ? "cuda" : "cpu", workerCountOf(program),
+                     serverCountOf(program));
 }
 
 std::string describe(const Program &program) {
@@ -280,23 +311,30 @@ std::string describe(const Program &program) {
 
 } // namespace
 
-std::variant<Options, HelpText> parseOptions(const Program &program, int argc,
-                                             const char *const *argv) {
+std::variant<Options, Answer> parseOptions(const Program &program, Side side, int argc,
+                                           const char *const *argv) {
   Options options;
   CLI::App app("This program " + describe(program) + ".\nIts plan is " + planOf(program) + ".");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  // CLI11 answers its version flag, like --help, before it misses what is required.
+  app.set_version_flag("--describe", describeToLaunchers(program, side),
+                       "Print the ranks that it needs, as JSON, and exit");
   addCommonFlags(app, options);
   if (program.optimizer)
     addTrainingFlags(app, options, program);
   else
     addInferenceFlags(app, options, program);
+  if (side != Side::CpuWorker)
+    addGpuFlags(app, options);
   app.get_formatter()->enable_footer_formatting(false);
   app.footer(std::string("Example:\n  partita launch ./program --data data.safetensors ") +
              (program.optimizer ? "--steps 200 --lr 1e-4 --out run/" : "--out answers/"));
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp &) {
-    return HelpText{app.help()};
+    return Answer{app.help()};
+  } catch (const CLI::CallForVersion &description) {
+    return Answer{description.what() + std::string("\n")};
   } catch (const CLI::ParseError &error) {
     const std::string meant = closestName(unknownFlag(app), flagsOf(app));
     throw badInput(error.what(),
@@ -307,6 +345,8 @@ std::variant<Options, HelpText> parseOptions(const Program &program, int argc,
     checkRate(app, options.rate);
     checkWatching(app, options, program);
   }
+  // A trace waits for the GPU after each function, which leaves no step to capture.
+  options.gpu.usesGraphs &= !options.traces;
   options.keepsBest |= options.earlyStop.has_value();
   return options;
 }

@@ -1,6 +1,7 @@
 // The executable's command line, parsed once into plain values.
 #pragma once
 
+#include "GpuOptions.h"
 #include "LearningRate.h"
 #include "partita/runtime/Program.h"
 
@@ -25,6 +26,10 @@ struct Options {
   bool traces = false;
   /// Not counting the first.
   Index tracedSteps = 3;
+
+  GpuOptions gpu;
+  /// If so, `data` and `out` may be empty.
+  bool testsItself = false;
 
   /// Globs of the outputs that inference keeps. Empty for all.
   std::vector<std::string> outputs;
@@ -80,12 +85,16 @@ struct Options {
   }
 };
 
-struct HelpText {
+/// A server beside CUDA workers is built for the CPU, and cannot tell what they were built for.
+enum class Side : std::uint8_t { CpuWorker, CudaWorker, Server };
+
+/// What `--help` or `--describe` prints.
+struct Answer {
   std::string text;
 };
 
 /// Throws an `Error` for a bad flag. Which flags exist, and their defaults, depend on the program.
-std::variant<Options, HelpText> parseOptions(const Program &program, int argc,
-                                             const char *const *argv);
+std::variant<Options, Answer> parseOptions(const Program &program, Side side, int argc,
+                                           const char *const *argv);
 
 } // namespace partita::runtime

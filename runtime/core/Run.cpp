@@ -1,23 +1,35 @@
 // The executable from start to exit status. An error that all ranks share is printed once and ends
 // the job in order. After any other, the rank that met it speaks for itself and aborts the job.
+#include "Run.h"
+
 #include "Agreement.h"
 #include "Job.h"
 #include "Signals.h"
 
 #include <csignal>
 #include <cstdio>
+#include <format>
+#include <limits>
 
 namespace partita::runtime {
 namespace {
 
-bool isFirstRank() {
+int ownRank() {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  return rank == 0;
+  return rank;
 }
 
-ExitStatus reportOnce(const Error &error) {
-  if (isFirstRank())
+/// Collective, for the time before there is a `World`.
+std::optional<int> firstRankWhere(bool holds) {
+  constexpr int none = std::numeric_limits<int>::max();
+  int first = holds ? ownRank() : none;
+  MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  return first == none ? std::nullopt : std::optional(first);
+}
+
+ExitStatus reportOnce(const Error &error, int speaker = 0) {
+  if (ownRank() == speaker)
     say("error", error.what());
   return error.status();
 }
@@ -30,12 +42,29 @@ ExitStatus abortJob(const World &world, const Error &error) {
   return error.status();
 }
 
-ExitStatus runJob(const Program &program, const Options &options) {
+/// Collective. A parameter server has no GPU to check, and only waits for the outcome.
+ExitStatus testItself(World &world, const Program &program, const GpuTarget *gpus, Device &device) {
+  const CheckCounts own = gpus ? gpus->selfTest(world, program, device) : CheckCounts();
+  std::array counts = {own.passed, own.failed};
+  sumOverRanks(world, "the self-test to end", counts);
+  const auto [passed, failed] = counts;
+  if (world.rank() == 0)
+    std::puts(std::format("self-test: {} checks passed, {} failed", passed, failed).c_str());
+  return failed == 0 ? ExitStatus::Done : ExitStatus::Failed;
+}
+
+ExitStatus runJob(const Program &program, const GpuTarget *gpus, const Options &options) {
   World world(program, options.timeoutSeconds);
+  if (gpus)
+    gpus->settings = options.gpu;
   // The device outlives the handlers below, because its destructor may wait for other ranks.
   std::unique_ptr<Device> device;
   try {
     device = createDevice(world, program);
+    if (options.testsItself) {
+      releaseStopSignals();
+      return testItself(world, program, gpus, *device);
+    }
     Arena arena(*device, program.pipelineRanks[world.coordinates()[0]], program.slotCount);
     Trace trace(program, options, world);
     const Job job{program, options, world, arena, trace};
@@ -53,28 +82,53 @@ ExitStatus runJob(const Program &program, const Options &options) {
   }
 }
 
-ExitStatus parseAndRun(const Program &program, int argc, char **argv) {
+Side ownSide(const Program &program, const GpuTarget *gpus) {
+  if (gpus)
+    return Side::CudaWorker;
+  return ownRank() < workerCountOf(program) ? Side::CpuWorker : Side::Server;
+}
+
+ExitStatus parseAndRun(const Program &program, const GpuTarget *gpus, int argc, char **argv) {
+  std::variant<Options, Answer> parsed;
+  std::optional<Error> refusal;
   try {
-    const std::variant<Options, HelpText> parsed = parseOptions(program, argc, argv);
-    if (const auto *options = std::get_if<Options>(&parsed))
-      return runJob(program, *options);
-    if (isFirstRank())
-      std::fputs(std::get<HelpText>(parsed).text.c_str(), stdout);
-    return ExitStatus::Done;
+    parsed = parseOptions(program, ownSide(program, gpus), argc, argv);
   } catch (const Error &error) {
-    // All ranks have the same flags and count the same ranks, so they agree without asking.
+    refusal = error;
+  }
+  // Workers and servers may have been given different flags, and only one side a bad one.
+  if (const std::optional<int> speaker = firstRankWhere(refusal.has_value()))
+    return refusal ? reportOnce(*refusal, *speaker) : ExitStatus::BadInput;
+
+  if (const auto *answer = std::get_if<Answer>(&parsed)) {
+    if (ownRank() == 0)
+      std::fputs(answer->text.c_str(), stdout);
+    return ExitStatus::Done;
+  }
+  try {
+    return runJob(program, gpus, std::get<Options>(parsed));
+  } catch (const Error &error) {
+    // All ranks count the same ranks, so they agree without asking.
     return reportOnce(error);
   }
+}
+
+int runProcess(const Program &program, const GpuTarget *gpus, int argc, char **argv) {
+  if (program.optimizer)
+    catchStopSignals();
+  std::signal(SIGXFSZ, SIG_IGN); // A limit on file size is then reported like a full disk.
+  const MpiSession session;
+  return static_cast<int>(parseAndRun(program, gpus, argc, argv));
 }
 
 } // namespace
 
 int run(const Program &program, int argc, char **argv) {
-  if (program.optimizer)
-    catchStopSignals();
-  std::signal(SIGXFSZ, SIG_IGN); // A limit on file size is then reported like a full disk.
-  const MpiSession session;
-  return static_cast<int>(parseAndRun(program, argc, argv));
+  return runProcess(program, nullptr, argc, argv);
+}
+
+int runOnGpus(const Program &program, const GpuTarget &target, int argc, char **argv) {
+  return runProcess(program, &target, argc, argv);
 }
 
 } // namespace partita::runtime

@@ -26,8 +26,9 @@ template <class T> void addTo(std::byte *target, const std::byte *source, Index 
 
 ServerLink::ServerLink(const Job &job)
     : job(job), isServer(job.world.isServer()), isGeo(job.program.sync.trainsLocally()),
-      isLate(job.program.sync.kind == Sync::Kind::AsyncServer), pushes(legsOf(job.program.sync.pushes, true)),
-      pulls(legsOf(job.program.sync.pulls, false)), message(messageBytes) {
+      isLate(job.program.sync.kind == Sync::Kind::AsyncServer),
+      pushes(legsOf(job.program.sync.pushes, true)), pulls(legsOf(job.program.sync.pulls, false)),
+      message(messageBytes) {
   for (const Route &route : job.program.sync.pushes) {
     const Tensor &own = ownEndOf(route);
     if (job.arena.holds(own.slot))

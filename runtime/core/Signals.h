@@ -4,6 +4,8 @@
 namespace partita::runtime {
 
 void catchStopSignals();
+/// For work that has no steps: from here on, such a signal ends the process.
+void releaseStopSignals();
 bool hasStopSignal();
 
 } // namespace partita::runtime

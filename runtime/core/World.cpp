@@ -17,13 +17,6 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 using namespace std::chrono_literals;
 
-int meshSize(std::span<const MeshAxis> mesh) {
-  int size = 1;
-  for (const MeshAxis &axis : mesh)
-    size *= axis.size;
-  return size;
-}
-
 bool holdsServers(const MeshAxis &axis) { return std::string_view(axis.name) == "ps"; }
 
 std::vector<MeshAxis> sideOf(std::span<const MeshAxis> mesh, bool ofServers) {
@@ -49,10 +42,23 @@ int colorOf(const Group &group, std::span<const MeshAxis> mesh, std::span<const 
 std::string describeSilence(std::span<const int> silentRanks) {
   if (silentRanks.empty())
     return "every rank is alive and waiting";
-  return listRanks(silentRanks) + (silentRanks.size() == 1 ? " has not answered" : " have not answered");
+  return listRanks(silentRanks) +
+         (silentRanks.size() == 1 ? " has not answered" : " have not answered");
 }
 
 } // namespace
+
+int workerCountOf(const Program &program) {
+  int count = 1;
+  for (const MeshAxis &axis : program.mesh)
+    count *= holdsServers(axis) ? 1 : axis.size;
+  return count;
+}
+
+int serverCountOf(const Program &program) {
+  const auto axis = std::ranges::find_if(program.mesh, holdsServers);
+  return axis == program.mesh.end() ? 0 : axis->size;
+}
 
 std::string listRanks(std::span<const int> ranks) {
   constexpr std::size_t mostNamed = 8;
@@ -75,8 +81,8 @@ World::World(const Program &program, double timeoutSeconds)
       timeout(timeoutSeconds) {
   MPI_Comm_rank(MPI_COMM_WORLD, &ownRank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  workers = meshSize(workerMesh);
-  const int servers = holdsServers(program.mesh.back()) ? program.mesh.back().size : 0;
+  workers = workerCountOf(program);
+  const int servers = serverCountOf(program);
   if (const int needed = workers + servers; needed != ranks)
     throw badInput(std::format("this program needs {} rank{}, and was started with {}", needed,
                                needed == 1 ? "" : "s", ranks),

@@ -19,6 +19,10 @@ namespace partita::runtime {
 
 class RollCall;
 
+/// A job has this many ranks, and after them the parameter servers.
+int workerCountOf(const Program &program);
+int serverCountOf(const Program &program);
+
 /// For a message: "rank 1, rank 4", or the first few of many.
 std::string listRanks(std::span<const int> ranks);
 

@@ -29,7 +29,7 @@ public:
   /// which CUDA may run one after the other, in an order that differs between ranks.
   CudaDevice(World &world, const Program &program)
       : world(world), staging(allocatePinned(stagingBytes)), offloader(world),
-        channels(program.channelCount), queue(world, program),
+        channels(std::max(program.channelCount, 1)), queue(world, program),
         recorder(queue, settings().usesGraphs && program.mesh[0].size == 1) {}
 
   std::byte *allocateArena(Index bytes) override {
@@ -208,6 +208,7 @@ private:
   Offloader offloader;
   /// The milestones of each `start` of this step, and by channel the starts not yet waited for.
   std::vector<std::vector<Queue::Ticket>> started;
+  /// There is always one, for the self-test.
   std::vector<std::deque<Index>> channels;
   /// Late, so that it ends stuck transfers before anything is freed.
   Queue queue;
@@ -223,11 +224,11 @@ Queue &queueOf(Device &device) { return static_cast<CudaDevice &>(device).ownQue
 
 std::unique_ptr<Device> createDevice(World &world, const Program &program) {
   if (world.isServer())
-    throw badInput(
-        std::format("the ranks from {} on are parameter servers, which use no GPU",
-                    world.workerCount()),
-        std::format("start them as: mpirun -n {} PROGRAM FLAGS : -n {} PROGRAM.server FLAGS",
-                    world.workerCount(), world.rankCount() - world.workerCount()));
+    throw badInput(std::format("the ranks from {} on are parameter servers, which use no GPU",
+                               world.workerCount()),
+                   std::format("use partita launch without --ranks, or: mpirun -n {} PROGRAM FLAGS "
+                               ": -n {} PROGRAM.server FLAGS",
+                               world.workerCount(), world.rankCount() - world.workerCount()));
   cuda::selectGpu(world);
   return std::make_unique<cuda::CudaDevice>(world, program);
 }

@@ -2,7 +2,6 @@
 // they make. Then it runs every kind of transfer in each group of ranks.
 #include "SelfTest.h"
 
-#include "Agreement.h"
 #include "Recorder.h"
 #include "Trials.h"
 #include "partita/runtime/Step.h"
@@ -22,7 +21,7 @@ public:
 
   /// Each stage of a pipeline has other calls, and its first rank speaks for it.
   void add(const Verdict &verdict) {
-    ++counts[verdict.passes() ? 0 : 1];
+    ++(verdict.passes() ? counts.passed : counts.failed);
     if (!verdict.passes() || world.pipelinePeer(0) == 0)
       std::puts(std::format("{:6} rank {}: {}: off by {:.1e}, may be by {:.1e}",
                             verdict.passes() ? "ok" : "FAILED", world.rank(), verdict.subject,
@@ -32,18 +31,11 @@ public:
     world.reportProgress();
   }
 
-  /// Collective.
-  ExitStatus conclude() {
-    sumOverRanks(world, "the self-test to end", counts);
-    if (world.rank() == 0)
-      std::puts(
-          std::format("self-test: {} checks passed, {} failed", counts[0], counts[1]).c_str());
-    return counts[1] == 0 ? ExitStatus::Done : ExitStatus::Failed;
-  }
+  [[nodiscard]] CheckCounts totals() const { return counts; }
 
 private:
   World &world;
-  std::array<double, 2> counts{};
+  CheckCounts counts;
 };
 
 /// Takes the place of the device, and heeds only the calls that go to libraries.
@@ -196,29 +188,15 @@ void tryMessages(World &world, int stages, Device &device, Report &report) {
 
 } // namespace
 
-int selfTest(const Program &original) {
-  const MpiSession session;
-  Program program = original;
-  program.channelCount = 1;
-  // They outlive the handler, because a device's destructor may wait for other ranks.
-  std::optional<World> world;
-  std::unique_ptr<Device> device;
-  try {
-    device = createDevice(world.emplace(program), program);
-    Report report(*world);
-    tryLibraryCalls(*world, program, *device, report);
-    for (int group = 0; group < std::ssize(program.groups); ++group)
-      if (world->groupCommunicator(group) != MPI_COMM_NULL)
-        tryCollectives(*world, group, *device, report);
-    if (program.mesh[0].size > 1)
-      tryMessages(*world, program.mesh[0].size, *device, report);
-    return static_cast<int>(report.conclude());
-  } catch (const Error &error) {
-    std::fprintf(stderr, "error: %s\n", error.what());
-    if (world && world->rankCount() > 1)
-      MPI_Abort(MPI_COMM_WORLD, static_cast<int>(error.status()));
-    return static_cast<int>(error.status());
-  }
+CheckCounts selfTest(World &world, const Program &program, Device &device) {
+  Report report(world);
+  tryLibraryCalls(world, program, device, report);
+  for (int group = 0; group < std::ssize(program.groups); ++group)
+    if (world.groupCommunicator(group) != MPI_COMM_NULL)
+      tryCollectives(world, group, device, report);
+  if (program.mesh[0].size > 1)
+    tryMessages(world, program.mesh[0].size, device, report);
+  return report.totals();
 }
 
 } // namespace partita::runtime::cuda

@@ -1,11 +1,11 @@
 // `--self-test`: whether the libraries on this machine compute what the program expects of them.
 #pragma once
 
-#include "partita/runtime/Program.h"
+#include "Run.h"
 
 namespace partita::runtime::cuda {
 
-/// The whole executable, on as many ranks as the program has. Returns the exit status.
-int selfTest(const Program &program);
+/// Collective over the workers. Prints a line for each check, and counts this rank's.
+CheckCounts selfTest(World &world, const Program &program, Device &device);
 
 } // namespace partita::runtime::cuda

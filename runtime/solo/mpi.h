@@ -88,6 +88,12 @@ inline int MPI_Iallreduce(const void *source, void *target, int count, MPI_Datat
   return MPI_Ibarrier(ranks, request);
 }
 
+inline int MPI_Allreduce(const void *source, void *target, int count, MPI_Datatype type, MPI_Op op,
+                         MPI_Comm ranks) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  return MPI_Iallreduce(source, target, count, type, op, ranks, &request);
+}
+
 inline int MPI_Iallgather(const void *source, int count, MPI_Datatype type, void *target, int,
                           MPI_Datatype, MPI_Comm ranks, MPI_Request *request) {
   return MPI_Iallreduce(source, target, count, type, MPI_SUM, ranks, request);

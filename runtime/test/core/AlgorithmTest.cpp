@@ -111,12 +111,13 @@ TEST(Sync, KnowsItsMethodAtCompileTime) {
   EXPECT_THROW(Sync::kindOf("gossip"), std::out_of_range);
 }
 
-Options parse(const char *optimizer, std::vector<const char *> words) {
+Options parse(const char *optimizer, std::vector<const char *> words, Side side = Side::CpuWorker) {
   words.insert(words.begin(), {"program", "--data", "d", "--out", "o"});
   Program program{};
   program.model = program.strategy = "";
   program.optimizer = optimizer;
-  return std::get<Options>(parseOptions(program, static_cast<int>(words.size()), words.data()));
+  return std::get<Options>(
+      parseOptions(program, side, static_cast<int>(words.size()), words.data()));
 }
 
 TEST(Options, DefaultsFollowTheOptimizer) {
@@ -133,6 +134,15 @@ TEST(Options, ReadsValuesAsPeopleWriteThem) {
   EXPECT_EQ(parse("sgd", {"--lr", "1", "--lr=5e-5"}).rate.base, 5e-5);
   EXPECT_EQ(parse("sgd", {"--steps", "010"}).steps, 10);
   EXPECT_EQ(parse("sgd", {"--steps", "1e6"}).steps, 1000000);
+}
+
+TEST(Options, ThoseOfGpusAreForCudaWorkersAndTheirServers) {
+  for (const Side side : {Side::CudaWorker, Side::Server}) {
+    const GpuOptions gpu = parse("sgd", {"--tf32", "--no-cudnn"}, side).gpu;
+    EXPECT_TRUE(gpu.allowsTf32 && !gpu.allowsAtomics && !gpu.usesCudnn && gpu.usesGraphs);
+    EXPECT_FALSE(parse("sgd", {"--trace"}, side).gpu.usesGraphs);
+  }
+  EXPECT_THROW(parse("sgd", {"--tf32"}), Error);
 }
 
 TEST(Options, ABadFlagIsNamed) {

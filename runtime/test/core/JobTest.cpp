@@ -136,6 +136,19 @@ TEST_F(JobTest, TheWrongNumberOfRanksIsRefusedOnce) {
   EXPECT_TRUE(mentions(read("stdout"), "--momentum"));
 }
 
+TEST_F(JobTest, DescribesItselfOnAnyNumberOfRanks) {
+  forcedRanks = 1;
+  ASSERT_TRUE(exits(0, {2, 3, 1}, "--describe"));
+  EXPECT_TRUE(mentions(read("stdout"), R"({"format": "partita-program", "version": 1, )"
+                                       R"("target": "cpu", "workers": 6, "servers": 0})"));
+}
+
+TEST_F(JobTest, ABadFlagOnOneRankEndsAll) {
+  beforeRank = "[ $RANK = 0 ] || MORE=--stepz;";
+  EXPECT_TRUE(exits(2, {1, 3, 1}, "$MORE", "did you mean --steps?"));
+  EXPECT_EQ(read("stderr").find("did you"), read("stderr").rfind("did you"));
+}
+
 TEST_F(JobTest, AnUnsharedFolderIsRefused) {
   beforeRank = "mkdir machine$RANK; cd machine$RANK;";
   EXPECT_TRUE(exits(2, {1, 2, 1}, "", "rank 1 does not see"));

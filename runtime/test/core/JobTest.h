@@ -69,12 +69,10 @@ protected:
   pid_t start(Mesh mesh, const std::string &flags) {
     const int ranks = forcedRanks > 0 ? forcedRanks : mesh.pp * mesh.dp * mesh.tp;
     const std::string command =
-        "cd '" + folder.string() + "' && export " MPI_VARIABLES " TOY_MESH='" +
-        to_string(mesh.pp) + " " + to_string(mesh.dp) + " " + to_string(mesh.tp) + "' " +
+        "cd '" + folder.string() + "' && export " MPI_VARIABLES " TOY_MESH='" + to_string(mesh.pp) +
+        " " + to_string(mesh.dp) + " " + to_string(mesh.tp) + "' " +
         "TOY_WIDTH=" + to_string(width) + (optimizer.empty() ? "" : " TOY_OPTIMIZER=" + optimizer) +
-        " && exec " +
-        (ranks > 1 ? "'" MPIRUN "' " MPIRUN_FLAGS " -n " + to_string(ranks)
-                   : "") +
+        " && exec " + (ranks > 1 ? "'" MPIRUN "' " MPIRUN_FLAGS " -n " + to_string(ranks) : "") +
         " sh -c 'RANK=${OMPI_COMM_WORLD_RANK:-0}; HERE=$PWD; echo $$ >pid$RANK; " + beforeRank +
         " exec \"$HERE/toy\" --data \"$HERE/data\" --out run " + flags +
         "' </dev/null >stdout 2>stderr";

@@ -176,11 +176,31 @@ struct Route {
 
 /// How replicas keep in step.
 struct Sync {
-  enum class Kind : std::uint8_t { Exact, Fp16, Bf16, Dgc, OneBitAdam, LocalSgd, AdaptiveLocalSgd, Server, AsyncServer, GeoServer };
+  enum class Kind : std::uint8_t {
+    Exact,
+    Fp16,
+    Bf16,
+    Dgc,
+    OneBitAdam,
+    LocalSgd,
+    AdaptiveLocalSgd,
+    Server,
+    AsyncServer,
+    GeoServer
+  };
 
   /// A program is a constant, so one with an unknown method does not compile.
   static constexpr Kind kindOf(std::string_view name) {
-    constexpr std::array inOrderOfKind = {"exact", "fp16", "bf16", "dgc", "1bit-adam", "local-sgd", "adaptive-local-sgd", "server", "async-server", "geo-server"};
+    constexpr std::array inOrderOfKind = {"exact",
+                                          "fp16",
+                                          "bf16",
+                                          "dgc",
+                                          "1bit-adam",
+                                          "local-sgd",
+                                          "adaptive-local-sgd",
+                                          "server",
+                                          "async-server",
+                                          "geo-server"};
     std::size_t index = 0;
     while (name != inOrderOfKind.at(index))
       ++index;
