@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import PATIENCE_SECONDS, VARIABLES, Training, partita, partita_json, run
+from reference import SGD, assert_same_training
 
 from partita.errors import InputError
 from partita.launching.hosts import place_ranks, read_host_file
@@ -21,6 +23,7 @@ from partita.launching.mpirun import local_flags
 from partita.launching.supervising import await_end, failure_time
 
 FOREVER = ["--steps", 10**9, "--save-every", 0]
+ACCOUNT = ["--image", "image", "--role", "role", "--s3", "s3://b/j/", "--instance-type", "t"]
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +76,50 @@ def write_script(path, body):
     path.parent.mkdir(exist_ok=True)
     path.write_text(f"#!/bin/sh\n{body}\n")
     path.chmod(0o755)
+
+
+def write_described(path, **facts):
+    """Like a program for two GPUs and a server, which says what it was started as."""
+    usual = {"version": 1, "target": "cuda", "workers": 2, "servers": 1}
+    description = json.dumps({"format": "partita-program"} | usual | facts)
+    answer = f"echo 'a warning of MPI'; echo '{description}'"
+    write_script(path, f'if [ "$1" = --describe ]; then {answer}; else echo worker "$@"; fi')
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no CUDA toolkit: nvcc not on PATH")
+def test_cuda_workers_are_started_with_their_servers(make_job, tmp_path):
+    job = make_job("regressor")
+    program = job.compile_training("dp=2", SGD, "--sync", "server", "--target", "cuda-emulated")
+    flags = ["--data", job.data, "--out", tmp_path, "--steps", 3, "--no-shuffle", *SGD.flags()]
+    partita("launch", program.path, *flags, "--no-graphs")
+    assert_same_training(Training(tmp_path), job.expected(SGD))
+    report = partita("launch", program.path, "--self-test").stdout
+    assert "cuBLASLt" in report and "0 failed" in report
+
+
+def test_slurm_starts_the_last_ranks_as_servers(tmp_path):
+    write_described(tmp_path / "train")
+    write_script(tmp_path / "train.server", 'echo server "$@"')
+    script = partita("launch", "--print", "slurm", tmp_path / "train", "a b").stdout
+    assert "#SBATCH --ntasks-per-node=3" in script
+    each_rank = 'for rank in 0 1 2; do SLURM_PROCID=$rank "$@"; done'
+    write_script(tmp_path / "bin/srun", f'while [ "$1" != sh ]; do shift; done; {each_rank}')
+    said = run("env", f"PATH={tmp_path}/bin:{os.environ['PATH']}", "bash", "-c", script).stdout
+    assert said == "worker a b\nworker a b\nserver a b\n"
+
+
+def test_a_program_that_cannot_be_launched_is_refused(tmp_path):
+    def refusal(*flags):
+        return partita("launch", *flags, tmp_path / "train", status=2).stderr
+
+    write_script(tmp_path / "train", "echo 'no such library' >&2; exit 127")
+    assert "does not say how many ranks it needs: no such library" in refusal()
+    write_described(tmp_path / "train", version=2)
+    assert "describes itself in version 2" in refusal()
+    write_described(tmp_path / "train")
+    assert "train.server is not there" in refusal()
+    write_script(tmp_path / "train.server", "")
+    assert "starts one program" in refusal("--print=sagemaker", *ACCOUNT)
 
 
 def test_a_saved_job_runs_on_its_ranks(built, command):
@@ -165,9 +212,8 @@ def test_the_slurm_script_requeues_an_unfinished_job(command, status, ending, re
 
 
 def test_the_sagemaker_entry_point_trains_and_saves_when_stopped(command, tmp_path):
-    account = ["--image", "image", "--role", "role", "--s3", "s3://b/j/", "--instance-type", "t"]
     request = json.loads(
-        partita("launch", "--print=sagemaker", *account, *command, *FOREVER).stdout
+        partita("launch", "--print=sagemaker", *ACCOUNT, *command, *FOREVER).stdout
     )
     assert request["CheckpointConfig"] == {
         "S3Uri": "s3://b/j/run/",

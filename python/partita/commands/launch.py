@@ -13,6 +13,7 @@ from pathlib import Path
 
 from partita.commands.parser import count, note, positive
 from partita.errors import InputError
+from partita.launching.executable import Executable, check_executable, describe
 from partita.launching.hosts import read_host_file
 from partita.launching.job import Job
 from partita.launching.mpirun import mpirun_command
@@ -91,7 +92,7 @@ def job_of(flags: argparse.Namespace) -> Job:
         job.arguments += words
     if not job.program:
         raise InputError("there is no executable to start", "name it after partita launch's flags")
-    job.check_program()
+    check_executable(job.program)
     return job
 
 
@@ -102,14 +103,15 @@ def run(flags: argparse.Namespace) -> int:
         job.save(flags.save)
         if not flags.print:
             return 0
-    job.ranks = job.ranks or job.ask_rank_count()
+    executable = Executable(Path(job.program), job.ranks) if job.ranks else describe(job.program)
+    job.ranks = executable.ranks
     if flags.print == "command":
-        print(shlex.join(mpirun_command(job)))
+        print(shlex.join(mpirun_command(job, executable)))
     elif flags.print == "slurm":
-        print(slurm_script(job, flags.nodes or 1))
+        print(slurm_script(job, executable, flags.nodes or 1))
     elif flags.print == "sagemaker":
         account = Account(*(getattr(flags, name) for name in ACCOUNT_FLAGS))
-        print(json.dumps(sagemaker_request(job, account), indent=2))
+        print(json.dumps(sagemaker_request(job, executable, account), indent=2))
     else:
-        return Supervisor(job, note).run()
+        return Supervisor(job, mpirun_command(job, executable), note).run()
     return 0

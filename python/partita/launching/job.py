@@ -2,12 +2,7 @@
 
 import dataclasses
 import json
-import mmap
-import os
-import re
-import subprocess
 from dataclasses import dataclass, field
-from math import prod
 from pathlib import Path
 
 from partita.errors import InputError
@@ -37,39 +32,6 @@ class Job:
             if word == "--out" or word.startswith("--out="):
                 found = word.partition("=")[2] or following
         return Path(found) if found else None
-
-    def check_program(self) -> None:
-        if not Path(self.program).is_file():
-            raise InputError(f"{self.program} is not there", "partita compile writes an executable")
-        if not os.access(self.program, os.X_OK):
-            raise InputError(
-                f"{self.program} is not executable",
-                "give what partita compile wrote; a copy may need chmod +x",
-            )
-
-    def uses_gpus(self) -> bool:
-        """Told by the libraries that it names, as a GPU program may not start on this machine."""
-        with (
-            Path(self.program).open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents,
-        ):
-            return contents.find(b"libcublasLt.so") >= 0
-
-    def ask_rank_count(self) -> int:
-        command = [str(Path(self.program).absolute()), "--help"]
-        try:
-            said = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
-        except OSError as error:
-            raise InputError(f"{self.program} does not start: {error.strerror}") from error
-        plan = said.stdout.decode(errors="replace").partition("Its plan is")[2].partition(".")[0]
-        degrees = re.findall(r"\b[dtpc]p=(\d+)", plan)
-        if not degrees:
-            reason = said.stderr.decode(errors="replace").strip().partition("\n")[0]
-            raise InputError(
-                f"{self.program} does not say how many ranks it needs{reason and ': '}{reason}",
-                "if it is from partita compile and starts only on other machines, give --ranks N",
-            )
-        return prod(map(int, degrees)) + sum(map(int, re.findall(r"\bservers=(\d+)", plan)))
 
     def save(self, path: Path) -> None:
         check_output(path, [Path(self.program)])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from partita.errors import InputError
 from partita.installation import HANDED_OVER
+from partita.launching.executable import Executable
 from partita.launching.hosts import place_ranks
 from partita.launching.job import Job
 
@@ -64,7 +65,7 @@ def mpirun_variables(job: Job) -> dict[str, str]:
     return shared_memory | dict(os.environ)
 
 
-def mpirun_command(job: Job) -> list[str]:
+def mpirun_command(job: Job, executable: Executable) -> list[str]:
     placement = remote_flags(job) if job.hosts else local_flags(job, count_cores())
-    program = str(Path(job.program).absolute())
-    return ["mpirun", "-n", str(job.ranks), *placement, *job.mpi_flags, program, *job.arguments]
+    program = executable.command("OMPI_COMM_WORLD_RANK")
+    return ["mpirun", "-n", str(job.ranks), *placement, *job.mpi_flags, *program, *job.arguments]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from partita.errors import InputError
+from partita.launching.executable import Executable
 from partita.launching.job import Job
 
 INPUTS = "/opt/ml/input/data/job"
@@ -47,7 +48,12 @@ def without_out(arguments: list[str]) -> list[str]:
     return [word for last, word in pairs if "--out" not in (last, word.partition("=")[0])]
 
 
-def sagemaker_request(job: Job, account: Account) -> dict[str, Any]:
+def sagemaker_request(job: Job, executable: Executable, account: Account) -> dict[str, Any]:
+    if executable.cpu_servers:
+        raise InputError(
+            f"--print sagemaker starts one program, and the servers of {job.program} are a second",
+            "compile without parameter servers, which one instance has no need of",
+        )
     if not account.s3.startswith("s3://"):
         raise InputError(f"--s3: '{account.s3}' does not start with s3://")
     arguments, s3 = without_out(job.arguments), account.s3.rstrip("/")

@@ -5,21 +5,23 @@ import shlex
 from pathlib import Path
 
 from partita.errors import InputError
+from partita.launching.executable import Executable
 from partita.launching.job import Job
 
 # How long before the time limit the ranks are told to save.
 WARNING_SECONDS = 300
 
 
-def slurm_script(job: Job, nodes: int) -> str:
+def slurm_script(job: Job, executable: Executable, nodes: int) -> str:
     if job.ranks % nodes != 0:
         raise InputError(f"--nodes {nodes} does not divide the program's {job.ranks} ranks")
-    per_node, program = job.ranks // nodes, Path(job.program).absolute()
+    per_node = job.ranks // nodes
+    gpus = min(per_node, executable.own_ranks) if executable.uses_gpus() else 0
     options = [
-        f"job-name={re.sub(r'[^A-Za-z0-9_.-]', '-', program.name)}",
+        f"job-name={re.sub(r'[^A-Za-z0-9_.-]', '-', executable.path.name)}",
         f"nodes={nodes}",
         f"ntasks-per-node={per_node}",
-        *([f"gpus-per-node={per_node}"] if job.uses_gpus() else []),
+        *([f"gpus-per-node={gpus}"] if gpus else []),
         f"cpus-per-task={job.cores_per_rank}" if job.cores_per_rank else "exclusive",
         f"signal=USR1@{WARNING_SECONDS}",
         *(["requeue", "open-mode=append"] if job.restarts else []),
@@ -28,7 +30,8 @@ def slurm_script(job: Job, nodes: int) -> str:
     command = [
         *("srun", "--mpi=pmix", "--kill-on-bad-exit=1", "--distribution=block"),
         *(binding if job.cores_per_rank else ["--cpu-bind=none"]),
-        *(str(program), *job.arguments),
+        *executable.command("SLURM_PROCID"),
+        *job.arguments,
     ]
     lines = ["#!/bin/bash", *(f"#SBATCH --{option}" for option in options), ""]
     lines += [f"cd {shlex.quote(str(Path.cwd()))} || exit 2", shlex.join(command)]

@@ -11,7 +11,7 @@ from pathlib import Path
 from partita.errors import InputError, PartitaError
 from partita.installation import ACTIVATE
 from partita.launching.job import Job
-from partita.launching.mpirun import mpirun_command, mpirun_variables
+from partita.launching.mpirun import mpirun_variables
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP)
 
@@ -53,9 +53,8 @@ def await_end(
 
 
 class Supervisor:
-    def __init__(self, job: Job, note: Callable[[str], None]) -> None:
-        self.job, self.note = job, note
-        self.command = mpirun_command(job)
+    def __init__(self, job: Job, command: list[str], note: Callable[[str], None]) -> None:
+        self.job, self.command, self.note = job, command, note
         self.child: subprocess.Popen[bytes] | None = None
         self.stop_requests = 0
 
