@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Trace.h"
+#include "TransferKinds.h"
 
 #include <algorithm>
 #include <vector>
@@ -86,11 +87,9 @@ private:
 
   /// What involves another stage is mostly spent waiting for it.
   [[nodiscard]] Activity activityOf(const Transfer &transfer) const {
-    if (transfer.kind == TransferKind::ToHost || transfer.kind == TransferKind::ToDevice)
+    if (isCopy(transfer))
       return Activity::Communication;
-    const bool isMessage =
-        transfer.kind == TransferKind::Send || transfer.kind == TransferKind::Receive;
-    return isMessage || std::ranges::count(groups[transfer.peers].axes, 0) > 0
+    return isMessage(transfer) || std::ranges::count(groups[transfer.peers].axes, 0) > 0
                ? Activity::Idle
                : Activity::Communication;
   }

@@ -89,7 +89,7 @@ public:
   }
 
   /// Not collective, and best effort: the disk may be what failed.
-  void recordFailure(const Error &error) const {
+  void recordFailure(const std::exception &error) const {
     try {
       if (job.isLeader())
         setStatus("failed", error.what());
@@ -342,7 +342,7 @@ void train(const Job &job) {
   Trainer trainer(job, folder, data, heldOut.get(), identity, resumed, sinceLaunch);
   try {
     trainer.run();
-  } catch (const Error &error) {
+  } catch (const std::exception &error) {
     trainer.recordFailure(error);
     throw;
   }

@@ -3,6 +3,7 @@
 
 #include "RollCall.h"
 #include "Signals.h"
+#include "TransferKinds.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -138,7 +139,7 @@ void World::countSent(std::span<const Transfer> transfers) {
     const TransferKind kind = transfer.kind;
     if (kind == Send)
       sentBytes += bytes;
-    if (kind == Send || kind == Receive || kind == ToHost || kind == ToDevice)
+    if (isMessage(transfer) || isCopy(transfer))
       continue;
     int members = 0;
     MPI_Comm_size(groups[transfer.peers], &members);

@@ -2,6 +2,7 @@
 #include "Transfers.h"
 
 #include "Collectives.h"
+#include "TransferKinds.h"
 #include "partita/runtime/cpu/Threads.h"
 
 #include <algorithm>
@@ -10,14 +11,6 @@ namespace partita::runtime::cpu {
 namespace {
 
 constexpr const char *pipelineOperation = "a send or receive between pipeline stages";
-
-bool isMessage(const Transfer &transfer) {
-  return transfer.kind == TransferKind::Send || transfer.kind == TransferKind::Receive;
-}
-
-bool isCopy(const Transfer &transfer) {
-  return transfer.kind == TransferKind::ToHost || transfer.kind == TransferKind::ToDevice;
-}
 
 void runCopy(const Transfer &transfer) {
   const auto *source = static_cast<const std::byte *>(transfer.source);

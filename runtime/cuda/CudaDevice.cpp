@@ -9,6 +9,7 @@
 #include "Recorder.h"
 #include "SelectGpu.h"
 #include "Settings.h"
+#include "TransferKinds.h"
 #include "partita/runtime/cuda/Launch.h"
 
 #include <algorithm>
@@ -175,7 +176,7 @@ private:
   void startNow(Queue & /*queue*/, Index number, std::span<const Transfer> transfers) {
     std::vector<Transfer> betweenRanks;
     for (const Transfer &transfer : transfers)
-      if (transfer.kind == TransferKind::ToHost || transfer.kind == TransferKind::ToDevice)
+      if (isCopy(transfer))
         started[number].push_back(offloader.copy(queue, transfer));
       else
         betweenRanks.push_back(transfer);

@@ -1,6 +1,7 @@
 // Orders work on the streams, and waits for it under the timeout.
 #include "Queue.h"
 
+#include "TransferKinds.h"
 #include "partita/runtime/cuda/Launch.h"
 
 #include <nvtx3/nvToolsExtCudaRt.h>
@@ -23,10 +24,6 @@ constexpr const char *computing = "the GPU to compute";
 
 /// cuDNN's workspace may take this share of a GPU.
 constexpr Index workspacesPerGpu = 128;
-
-bool isMessage(const Transfer &transfer) {
-  return transfer.kind == TransferKind::Send || transfer.kind == TransferKind::Receive;
-}
 
 std::array<Stream, trackCount> createStreams() {
   std::array<Stream, trackCount> streams;

@@ -92,15 +92,11 @@ void measureDistances(Queue &queue, ElementType type, const void *actual, const 
 
 void multiplyPlainly(Queue &queue, const Gemm &call, const void *a, const void *b, void *c,
                      bool accumulate) {
-  const auto start = [&]<class Product>(Product) {
+  withTileProduct(call.operandType, [&]<class Product>(Product) {
     const Index tiles = divideUp(call.m, Product::size) * divideUp(call.n, Product::size);
     launch(queue, multiplyTiles<Product>, Product::gridOf(pointCount(call.batch) * tiles),
            PlainProduct{call, a, b, c, accumulate});
-  };
-  if (call.operandType == ElementType::F64)
-    start(ScalarProduct<double>());
-  else
-    start(ScalarProduct<float>());
+  });
 }
 
 } // namespace partita::runtime::cuda

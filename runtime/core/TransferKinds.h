@@ -1,0 +1,18 @@
+// The families of transfers. Whatever is neither of these two is a collective.
+#pragma once
+
+#include "partita/runtime/Calls.h"
+
+namespace partita::runtime {
+
+/// Between two stages of a pipeline.
+constexpr bool isMessage(const Transfer &transfer) {
+  return transfer.kind == TransferKind::Send || transfer.kind == TransferKind::Receive;
+}
+
+/// Between a rank's two arenas.
+constexpr bool isCopy(const Transfer &transfer) {
+  return transfer.kind == TransferKind::ToHost || transfer.kind == TransferKind::ToDevice;
+}
+
+} // namespace partita::runtime
