@@ -13,8 +13,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from devtools.local_ranks import CROWDED_VARIABLES as VARIABLES
-from devtools.local_ranks import MPIRUN
+from devtools.local_ranks import CROWDED_VARIABLES, MPIRUN
 
 # Only a hang takes this long.
 PATIENCE_SECONDS = 600
@@ -36,7 +35,8 @@ def run(*command, status=0):
     """Runs a command, which must exit with `status`."""
     words = [str(word) for word in command]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(words, env=os.environ | VARIABLES, errors="replace", **streams) as child:
+    variables = os.environ | CROWDED_VARIABLES
+    with subprocess.Popen(words, env=variables, errors="replace", **streams) as child:
         try:
             stdout, stderr = child.communicate(timeout=PATIENCE_SECONDS)
         except subprocess.TimeoutExpired:

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("jobs", "reference")
 
 
 def pytest_configure():
+    """For the ranks that the package starts."""
     os.environ.update(CROWDED_VARIABLES)
 
 

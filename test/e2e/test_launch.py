@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import PATIENCE_SECONDS, VARIABLES, Training, partita, partita_json, run
+from commands import PATIENCE_SECONDS, Training, needs_cuda, partita, partita_json, run
 from reference import SGD, assert_same_training
 
 from partita.errors import InputError
@@ -43,9 +42,7 @@ def command(built, tmp_path, monkeypatch):
 
 @contextmanager
 def started(*words):
-    with subprocess.Popen(
-        [*map(str, words)], env=os.environ | VARIABLES, stdout=subprocess.DEVNULL
-    ) as child:
+    with subprocess.Popen([*map(str, words)], stdout=subprocess.DEVNULL) as child:
         try:
             yield child
         finally:
@@ -86,7 +83,7 @@ def write_described(path, **facts):
     write_script(path, f'if [ "$1" = --describe ]; then {answer}; else echo worker "$@"; fi')
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="no CUDA toolkit: nvcc not on PATH")
+@needs_cuda
 def test_cuda_workers_are_started_with_their_servers(make_job, tmp_path):
     job = make_job("regressor")
     program = job.compile_training("dp=2", SGD, "--sync", "server", "--target", "cuda-emulated")
