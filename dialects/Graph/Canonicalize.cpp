@@ -4,12 +4,16 @@
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 
 namespace partita::graph {
 
 namespace {
+/// Marks a division that stays one, also once a stage or a collective parts it from its users.
+constexpr llvm::StringLiteral exactName = "graph.exact";
+
 OpFoldResult foldSplat(Attribute input, Value result) {
   if (auto splat = dyn_cast_if_present<SplatElementsAttr>(input))
     return splat.resizeSplat(typeOf(result));
@@ -102,10 +106,38 @@ LogicalResult expandSmallPower(math::PowFOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// Division by a constant, a root or a value that many elements share becomes a multiplication.
+/// Whether the op only moves, converts, shifts, scales or clamps its one varying operand.
+bool handsOn(Operation *op) {
+  if (isView(op) || isa<math::AbsFOp>(op))
+    return true;
+  return isa<arith::ArithDialect>(op->getDialect()) && isFloat(op->getResult(0)) &&
+         llvm::count_if(op->getOperands(), [](Value value) { return !splatValue(value); }) == 1;
+}
+
+/// Whether the value is rounded to a whole number, which its last bit can then change by one.
+bool isRounded(Value start) {
+  llvm::SetVector<Value> values;
+  values.insert(start);
+  for (size_t next = 0; next < values.size(); ++next) {
+    for (Operation *user : values[next].getUsers()) {
+      if (isa<math::FloorOp, math::CeilOp, math::RoundEvenOp, arith::FPToSIOp>(user))
+        return true;
+      if (handsOn(user))
+        values.insert(user->getResult(0));
+    }
+  }
+  return false;
+}
+
+/// Division by a constant, a root or a value that many elements share becomes a multiplication,
+/// unless the quotient is rounded: in `f32`, 41 * (1 / 41) is below 1.
 LogicalResult multiplyByReciprocal(arith::DivFOp op, PatternRewriter &rewriter) {
-  if (!isa<RankedTensorType>(op.getType()))
+  if (!isa<RankedTensorType>(op.getType()) || op->hasAttr(exactName))
     return failure();
+  if (isRounded(op)) {
+    rewriter.modifyOpInPlace(op, [&] { op->setAttr(exactName, rewriter.getUnitAttr()); });
+    return success();
+  }
   Builder b = builderFor(op, rewriter);
   Value divisor = op.getRhs();
   if (auto root = divisor.getDefiningOp<math::SqrtOp>()) {

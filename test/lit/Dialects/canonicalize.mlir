@@ -32,3 +32,24 @@ func.func @reduces_once(%a: tensor<3xf32>) -> tensor<3xf32> {
   %1 = dist.all_reduce add %0 along ["tp"] : tensor<3xf32>
   return %1 : tensor<3xf32>
 }
+
+// CHECK-LABEL: @divides_only_what_is_rounded
+// CHECK: arith.mulf %arg0
+// CHECK: arith.divf %arg1, {{.*}} {graph.exact}
+func.func @divides_only_what_is_rounded(%a: tensor<3xf32>, %b: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
+  %divisor = arith.constant dense<41.0> : tensor<3xf32>
+  %half = arith.constant dense<0.5> : tensor<3xf32>
+  %0 = arith.divf %a, %divisor : tensor<3xf32>
+  %1 = arith.divf %b, %divisor : tensor<3xf32>
+  %2 = arith.addf %1, %half : tensor<3xf32>
+  %3 = math.floor %2 : tensor<3xf32>
+  return %0, %3 : tensor<3xf32>, tensor<3xf32>
+}
+
+// CHECK-LABEL: @divides_when_parted_from_the_rounding
+// CHECK: arith.divf
+func.func @divides_when_parted_from_the_rounding(%a: tensor<3xf32>) -> tensor<3xf32> {
+  %divisor = arith.constant dense<41.0> : tensor<3xf32>
+  %0 = arith.divf %a, %divisor {graph.exact} : tensor<3xf32>
+  return %0 : tensor<3xf32>
+}
