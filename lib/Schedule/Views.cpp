@@ -53,10 +53,15 @@ bool isFusible(Operation *op) {
 }
 
 InlinedValues::InlinedValues(func::FuncOp function, const SymbolTable &symbols) {
-  auto isAtHand = [&](Value value) {
+  DenseSet<Attribute> written;
+  for (StateAccessOp access : function.getOps<StateAccessOp>())
+    if (!isa<LoadOp>(*access))
+      written.insert(access.getStateAttr());
+  const auto isFixedScalar = [&](Value value) {
     auto load = value.getDefiningOp<LoadOp>();
-    return contains(value) ||
-           (load && stateOf(load, symbols).getKind() == StateKind::Setting && !isFloat(value));
+    return load && rankOf(value) == 0 && !written.contains(load.getStateAttr()) &&
+           llvm::is_contained({StateKind::Setting, StateKind::Scratch},
+                              stateOf(load, symbols).getKind());
   };
   for (Operation &op : function.getOps()) {
     if (op.getNumResults() != 1)
@@ -65,6 +70,10 @@ InlinedValues::InlinedValues(func::FuncOp function, const SymbolTable &symbols) 
         isa<BroadcastOp, SliceOp, SequenceOp, PerInstanceOp, dist::CoordinateOp>(op) ||
         (isa<arith::ConstantOp>(op) ? splatValue(op.getResult(0)).has_value()
                                     : isa<arith::ArithDialect>(op.getDialect()));
+    // A view of a state has the state's buffer, which library calls can take as it is.
+    const auto isAtHand = [&](Value value) {
+      return contains(value) || (!isView(&op) && isFixedScalar(value));
+    };
     if (isCheap && llvm::all_of(op.getOperands(), isAtHand))
       values.insert(op.getResult(0));
   }

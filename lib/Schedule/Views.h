@@ -19,7 +19,8 @@ std::optional<exec::Layout> reshaped(const exec::Layout &layout, llvm::ArrayRef<
 bool isFusible(mlir::Operation *op);
 
 /// Values so cheap that each kernel computes them for itself: constants, sequences, and arithmetic
-/// on those and on settings. Masks and random numbers are thus never stored.
+/// on those and on the scalars that a step shares. Masks and random numbers are thus never stored,
+/// and an update's coefficients need no kernel of their own.
 class InlinedValues {
 public:
   InlinedValues(mlir::func::FuncOp function, const mlir::SymbolTable &symbols);

@@ -72,6 +72,17 @@ def test_each_rank_orthogonalises_one_matrix_of_a_round(make_job, tmp_path):
     assert (calls.count(".hand_round"), calls.count("")) == (16, 4)
 
 
+@pytest.mark.parametrize("name", ["sgd", "adamw", "adam", "adagrad", "rmsprop"])
+def test_an_elementwise_update_is_one_kernel(make_job, tmp_path, name):
+    job = make_job("regressor")
+    flags = [*job.training_flags(Recipe(name, 0.01, 0.05)), "--emit", "mlir"]
+    partita("compile", job.model, *flags, "-o", tmp_path)
+    (scheduled,) = tmp_path.glob("*-schedule.mlir")
+    functions = scheduled.read_text().split("func.func ")
+    updates = [text for text in functions if re.match(r'private @"?update\.', text)]
+    assert {text.count("exec.kernel") for text in updates} == {1}
+
+
 def test_the_host_refuses_an_optimizer_with_norms(make_job):
     job = make_job("regressor")
     flags = [*job.training_flags(RECIPES["lamb"]), "--strategy", "offload=optimizer"]

@@ -4,6 +4,8 @@
 graph.state accumulator @sum ["sum"] : tensor<4x4xf32>
 graph.state weight @w ["w"] : !x
 graph.state setting @random_key ["random_key"] : tensor<i64>
+graph.state setting @scale ["scale"] : tensor<f32>
+graph.state scratch @decay ["decay"] : tensor<f32>
 
 // CHECK-LABEL: @one_pass_over_each_row
 // CHECK-NOT: exec.alloc
@@ -39,6 +41,37 @@ func.func @stores_no_mask(%x: !x) -> !x {
   %1 = arith.cmpf oge, %0, %ratio : !x
   %2 = arith.select %1, %x, %zero : tensor<8x4xi1>, !x
   return %2 : !x
+}
+
+// CHECK-LABEL: @multiplies_scalars_on_the_way
+// CHECK-NOT: exec.alloc
+// CHECK: exec.kernel [8, 4]
+// CHECK-NOT: exec.kernel
+func.func @multiplies_scalars_on_the_way() {
+  %w = graph.load @w : !x
+  %scale = graph.load @scale : tensor<f32>
+  %decay = graph.load @decay : tensor<f32>
+  %0 = arith.mulf %scale, %decay : tensor<f32>
+  %1 = graph.broadcast "->ab" %0 : (tensor<f32>) -> !x
+  %2 = arith.mulf %w, %1 : !x
+  graph.store %2 to @w : !x
+  return
+}
+
+// The second kernel would see the new value if it computed the product itself.
+// CHECK-LABEL: @keeps_what_follows_from_an_overwritten_scalar
+// CHECK: exec.kernel [] outer 0
+// CHECK: arith.mulf
+// CHECK: exec.kernel [8, 4]
+// CHECK-NOT: arith.mulf
+func.func @keeps_what_follows_from_an_overwritten_scalar(%next: tensor<f32>) {
+  %scale = graph.load @scale : tensor<f32>
+  %decay = graph.load @decay : tensor<f32>
+  %0 = arith.mulf %scale, %decay : tensor<f32>
+  graph.store %next to @decay : tensor<f32>
+  %1 = graph.broadcast "->ab" %0 : (tensor<f32>) -> !x
+  graph.store %1 to @w : !x
+  return
 }
 
 // CHECK-LABEL: @offset_from_memory
