@@ -1,6 +1,6 @@
-// The servers' program is compiled apart from the workers', and joins it just before emission.
+// A server applies what workers push. Its symbols get a prefix, so that `attachServers` can put
+// both programs into one module.
 #include "Replica.h"
-#include "dialects/Exec/Exec.h"
 
 #include "mlir/IR/AttrTypeSubElements.h"
 
@@ -41,11 +41,10 @@ StateOp addQueue(Replica &step, StateOp gradient, int64_t delay) {
   return queue.front();
 }
 
-void addMeanDrift(Replica &step, StateOp sum, int64_t workers) {
-  StateOp weight = step.weightOf(sum);
-  Builder b = step.callForEach(weight, "average", step.epilogue.front().getTerminator());
-  b.store(b.add(b.load(weight), b.multiply(b.load(sum), 1 / static_cast<double>(workers))), weight);
-  Replica::limitToPhase(functionOf(b), 1, 1);
+/// `sum` receives the drifts of all workers.
+void average(Replica &step, StateOp sum, int64_t workers) {
+  const StateOp weight = step.weightOf(sum);
+  step.addMeanDrift(weight, [&](Builder &b) { return b.load(sum); }, workers, 1);
   if (isTable(weight))
     weight->setAttr(dist::rowsName, FlatSymbolRefAttr::get(sum));
 }
@@ -78,7 +77,7 @@ struct FormServers : impl::FormServersBase<FormServers> {
         Replica::limitToPhase(step.symbols.lookup(call.getCallee()), 1, 1);
     for (StateOp gradient : step.gradients) {
       if (localWorkers > 0)
-        addMeanDrift(step, gradient, localWorkers);
+        average(step, gradient, localWorkers);
       const StringAttr weight = gradient.getWeightAttr().getAttr();
       (delay > 0 ? addQueue(step, gradient, delay) : gradient)->setAttr(dist::pushName, weight);
       step.weightOf(gradient)->setAttr(dist::pullName, weight);
@@ -95,20 +94,5 @@ struct FormServers : impl::FormServersBase<FormServers> {
   }
 };
 } // namespace
-
-void attachServers(ModuleOp workers, ModuleOp servers) {
-  const int64_t rank = dist::axisSize(workers, dist::pipelineAxis);
-  auto b = OpBuilder::atBlockEnd(workers.getBody());
-  for (Operation &op : servers.getOps()) {
-    Operation *copy = b.clone(op);
-    if (auto schedule = dyn_cast<dist::ScheduleOp>(copy))
-      schedule.setPipelineRank(rank);
-    else if (auto arena = dyn_cast<exec::ArenaOp>(copy))
-      arena.setPipelineRank(rank);
-  }
-  dist::append(
-      workers, dist::meshName,
-      b.getAttr<dist::AxisAttr>(dist::serverAxis, dist::axisSize(servers, dist::serverAxis)));
-}
 
 } // namespace partita

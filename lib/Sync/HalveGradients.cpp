@@ -1,6 +1,8 @@
 // Gradients are still summed over micro-batches in their own type.
 #include "Replica.h"
 
+#include <map>
+
 using namespace mlir;
 using namespace partita::graph;
 

@@ -102,6 +102,15 @@ Builder Replica::callForEach(StateOp state, StringRef verb, Operation *position)
   return Builder::atEnd(function);
 }
 
+Builder Replica::addMeanDrift(StateOp weight, function_ref<Value(Builder &)> sum, int64_t replicas,
+                              double share) {
+  Builder b = callForEach(weight, "average", epilogue.front().getTerminator());
+  const Value mean = b.multiply(sum(b), 1 / static_cast<double>(replicas));
+  b.store(b.add(b.load(weight), mean), weight);
+  limitToPhase(functionOf(b), 1, share);
+  return b;
+}
+
 void Replica::limitToPhase(Operation *function, int64_t phase, double share) {
   mlir::Builder b(function);
   function->setAttr(dist::phaseName, b.getI64IntegerAttr(phase));

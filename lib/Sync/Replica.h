@@ -47,6 +47,10 @@ public:
   StateOp declareLike(StateOp like, llvm::StringRef suffix, graph::StateKind kind);
   /// Adds a function, calls it before `position` for each member of `state`, and gives its builder.
   Builder callForEach(StateOp state, llvm::StringRef verb, mlir::Operation *position);
+  /// Ends each step of phase 1 by adding the mean of `replicas` drifts to the weight. `sum` gives
+  /// their sum. Returns the builder of the function that does so.
+  Builder addMeanDrift(StateOp weight, llvm::function_ref<mlir::Value(Builder &)> sum,
+                       int64_t replicas, double share);
   /// `share` is that of the phase among the steps of a long run.
   static void limitToPhase(mlir::Operation *function, int64_t phase, double share);
 

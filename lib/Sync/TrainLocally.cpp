@@ -1,6 +1,5 @@
 // Weights stay the same on all replicas, so checkpoints, exports and checks need no special case.
 #include "Replica.h"
-#include "dialects/Graph/Annotations.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -38,8 +37,7 @@ StateOp addDrift(Replica &replica, StateOp weight) {
   for (StoreOp store : replica.accessesOf<StoreOp>(weight)) {
     Builder b = Builder::before(&store->getBlock()->front());
     const Value mean = b.load(weight), old = b.load(drift);
-    // Taking the change, and not the mean, from the new weight leaves a skipped step's drift as it
-    // is.
+    // Adding the weight's change leaves a skipped step's drift exactly as it is.
     b.setInsertionPointAfterValue(store.getValue());
     const Value next = b.add(old, b.subtract(store.getValue(), b.add(mean, old)));
     Builder::before(store).store(next, drift);
@@ -49,12 +47,10 @@ StateOp addDrift(Replica &replica, StateOp weight) {
 }
 
 void average(Replica &replica, StateOp weight, StateOp drift, int64_t period) {
-  Builder b = replica.callForEach(weight, "average", replica.epilogue.front().getTerminator());
-  const Value own = b.load(drift);
-  const Value mean = b.multiply(sumReplicas(b, own), 1 / static_cast<double>(replica.count));
-  b.store(b.add(b.load(weight), mean), weight);
-  b.store(b.splatLike(own, 0), drift);
-  Replica::limitToPhase(functionOf(b), 1, 1 / static_cast<double>(period));
+  Builder b = replica.addMeanDrift(
+      weight, [&](Builder &inside) { return sumReplicas(inside, inside.load(drift)); },
+      replica.count, 1 / static_cast<double>(period));
+  b.store(b.splat(drift.getTensorType(), 0), drift);
 }
 
 void leaveToServers(StateOp weight, StateOp drift) {
