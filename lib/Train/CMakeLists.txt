@@ -1,7 +1,7 @@
 partita_passes(Train)
 partita_library(PartitaTrain
-  SOURCES Activations.cpp ChooseInitializers.cpp
-          AddLoss.cpp AddOptimizer.cpp Cotangents.cpp Decompose.cpp Derivatives.cpp Differentiate.cpp
-          Precision.cpp Muon.cpp Update.cpp UpdateRules.cpp
-          AddAdapters.cpp LayerWeights.cpp Quantize.cpp Sparsify.cpp TrackRanges.cpp
-  LINK PartitaGraph)
+  SOURCES AddAdapters.cpp AddLoss.cpp AddOptimizer.cpp CacheCasts.cpp ChooseInitializers.cpp
+          Cotangents.cpp Decompose.cpp Derivatives.cpp Differentiate.cpp LayerWeights.cpp
+          LowerPrecision.cpp Muon.cpp Quantize.cpp SampleDimensions.cpp Sparsify.cpp
+          SummarizeActivations.cpp TapActivations.cpp TrackRanges.cpp Update.cpp UpdateRules.cpp
+  LINK PartitaGraph PartitaPlan)

@@ -1,4 +1,4 @@
-// The derivative of each op, and the running sums that the backward pass collects them in.
+// The running sums that the backward pass collects cotangents in.
 #pragma once
 
 #include "dialects/Graph/Builder.h"
@@ -32,10 +32,5 @@ private:
   llvm::DenseMap<mlir::Value, mlir::Value> sums;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<Piece>> pieces;
 };
-
-/// Passes `g`, the cotangent of the op's first result, on to its operands. Fails if there is no
-/// rule.
-mlir::LogicalResult differentiate(mlir::Operation *op, mlir::Value g, Builder &b,
-                                  Cotangents &cotangents);
 
 } // namespace partita

@@ -1,5 +1,6 @@
 // The derivative of each op. Throughout, `g` is the cotangent of the result `y`.
-#include "Cotangents.h"
+#include "Derivatives.h"
+
 #include "dialects/Graph/Additions.h"
 #include "dialects/Graph/ProductFactors.h"
 
@@ -66,9 +67,8 @@ public:
               SliceOp, ConcatOp, ContractOp, GatherOp, ScatterOp, ScanOp, SoftmaxOp, NormOp,
               CrossEntropyOp, AttentionOp, GroupedContractOp, ConvolutionOp, PoolOp>(
             [&](auto typed) { rule(typed); })
-        .Case<arith::MaximumFOp, arith::MaxNumFOp>(
-            [&](Operation *) { extremum(Relation::Greater); })
-        .Case<arith::MinimumFOp, arith::MinNumFOp>([&](Operation *) { extremum(Relation::Less); })
+        .Case([&](arith::MaximumFOp) { extremum(Relation::Greater); })
+        .Case([&](arith::MinimumFOp) { extremum(Relation::Less); })
         .Case<math::FloorOp, math::CeilOp, math::RoundEvenOp>([](Operation *) {})
         .Case([&](ReduceOp reduce) { known = rule(reduce); })
         .Default([&](Operation *) {

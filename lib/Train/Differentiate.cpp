@@ -1,5 +1,5 @@
 // Reverse-mode differentiation of the model's chain, one kind of block at a time.
-#include "Cotangents.h"
+#include "Derivatives.h"
 #include "dialects/Graph/Capture.h"
 #include "partita/Train/Passes.h"
 

@@ -61,7 +61,7 @@ Muon::Muon(SymbolTable &symbols, Type half) : symbols(symbols), half(half), head
 
 bool Muon::isHidden(StateOp weight, int64_t member) const {
   const ArrayRef<int64_t> shape = weight.getStoredShape();
-  return shape.size() == 2 && llvm::min_element(shape)[0] > 1 && fanInOf(weight) > 0 &&
+  return shape.size() == 2 && *llvm::min_element(shape) > 1 && fanInOf(weight) > 0 &&
          !llvm::is_contained(head, std::pair(weight, member));
 }
 

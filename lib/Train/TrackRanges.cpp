@@ -1,6 +1,7 @@
 // Moves the ranges of quantised activations once a step. Only sums can leave a micro-batch, so each
 // sample adds its abs-max to a place of its own, and the epilogue takes the largest.
 #include "LayerWeights.h"
+#include "SampleDimensions.h"
 #include "dialects/Graph/Capture.h"
 #include "partita/Train/Passes.h"
 
@@ -16,57 +17,6 @@ namespace {
 using Relation = Builder::Relation;
 
 constexpr double rangeMomentum = 0.9;
-
-/// The dimensions of the forward pass's values that count samples.
-class SampleDimensions {
-public:
-  SampleDimensions(func::FuncOp model, const SymbolTable &symbols) {
-    for (CallOp call : model.getOps<CallOp>()) {
-      if (call.getPhase() != Phase::Forward)
-        continue;
-      auto block = symbols.lookup<func::FuncOp>(call.getCallee());
-      pass(call.getArguments(), block.getArguments());
-      if (blocks.insert(block))
-        for (Operation &op : block.getOps())
-          follow(&op, symbols);
-      pass(resultsOf(block), call.getResults());
-    }
-  }
-
-  [[nodiscard]] std::string lettersOf(Value value) const {
-    std::string letters;
-    for (const unsigned dimension : llvm::seq(rankOf(value)))
-      if (samples.contains({value, dimension}))
-        letters += letter(dimension);
-    return letters;
-  }
-
-  llvm::SetVector<func::FuncOp> blocks;
-
-private:
-  void pass(ValueRange from, ValueRange to) {
-    for (auto [source, target] : llvm::zip(from, to))
-      for (const unsigned dimension : llvm::seq(rankOf(source)))
-        if (samples.contains({source, dimension}))
-          samples.insert({target, dimension});
-  }
-
-  void follow(Operation *op, const SymbolTable &symbols) {
-    if (isa<LoadOp>(op) && stateOf(op, symbols).getKind() == StateKind::Input)
-      for (const unsigned dimension : llvm::seq(sampleRankOf(stateOf(op, symbols))))
-        samples.insert({op->getResult(0), dimension});
-    if (op->getNumResults() == 0)
-      return;
-    const FactorRule rule = factorRuleOf(op);
-    for (auto [operand, factors] : llvm::zip(op->getOperands(), rule.operands))
-      for (auto [from, factor] : llvm::enumerate(factors))
-        for (auto [result, kept] : llvm::zip(op->getResults(), rule.results))
-          if (const auto to = dimensionOf(kept, factor); to && samples.contains({operand, from}))
-            samples.insert({result, *to});
-  }
-
-  DenseSet<std::pair<Value, unsigned>> samples;
-};
 
 /// The range that a select's condition tests, or null if it quantises no activation.
 StateOp rangeOf(arith::SelectOp select, const SymbolTable &symbols) {
@@ -122,7 +72,7 @@ struct TrackRanges : impl::TrackRangesBase<TrackRanges> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
     const SampleDimensions samples(entryFunction(symbols, modelFunction), symbols);
-    for (func::FuncOp block : samples.blocks)
+    for (func::FuncOp block : samples.blocks())
       for (arith::SelectOp select : block.getOps<arith::SelectOp>())
         if (const StateOp range = rangeOf(select, symbols))
           moveRange(range,
