@@ -1,10 +1,13 @@
-// Splits a kernel's body into what is done once a row, and passes along the row.
+// Prints each value of a kernel's body where it is first needed: once a row, or in a pass along it.
 #include "KernelText.h"
 
 #include "Expressions.h"
-#include "Runs.h"
+#include "KernelForm.h"
+#include "dialects/Exec/Walks.h"
 
 #include "llvm/ADT/MapVector.h"
+
+#include <map>
 
 using namespace mlir;
 using partita::exec::Layout;
@@ -12,9 +15,6 @@ using partita::exec::Layout;
 namespace partita::emit {
 
 namespace {
-/// From this length on, one reduction is worth sharing among all cores.
-constexpr int64_t longRow = 1 << 14;
-
 /// The terms of the offset that `counter` stands for, as it counts through `walk`.
 void addTerms(const Layout &walk, StringRef counter, SmallVector<std::string> &terms) {
   const Layout merged = walk.collapsed();
@@ -39,19 +39,11 @@ StringRef reductionName(graph::Combiner combiner) {
 class KernelPrinter {
 public:
   KernelPrinter(exec::KernelOp kernel, function_ref<std::string(exec::TableOp)> nameOfTable)
-      : kernel(kernel), outer(kernel.getOuter()), nameOfTable(nameOfTable),
-        combines(llvm::to_vector(kernel.getBody()->getOps<exec::CombineOp>())) {
-    for (Operation &op : *kernel.getBody()) {
-      if (movesAlongRow(&op))
-        alongRow.insert(&op);
-      if (auto write = dyn_cast<exec::WriteOp>(op))
-        (alongRow.contains(write) ? elementWrites : rowWrites).push_back(write);
-    }
-  }
+      : kernel(kernel), form(kernel), nameOfTable(nameOfTable) {}
 
   FailureOr<KernelText> print() {
-    byColumns = readsAcrossRows();
-    if (byColumns)
+    printShape();
+    if (form.byColumns)
       printColumnForm();
     else
       printRowForm();
@@ -62,111 +54,24 @@ public:
              << "node '" << graph::nodeNameOf(unsupported->getLoc()) << "' needs "
              << unsupported->getName() << " on " << unsupported->getOperand(0).getType()
              << ", which kernels lack";
-    return KernelText{fields + text, byColumns ? "launchColumns" : "launchRows", arguments};
+    return KernelText{fields + text, form.byColumns ? "launchColumns" : "launchRows", arguments};
   }
 
 private:
-  [[nodiscard]] Layout rowsOf(const Layout &walk) const { return walk.part(0, outer); }
-  [[nodiscard]] Layout lineOf(const Layout &walk) const {
-    return walk.part(outer, walk.shape.size() - outer);
-  }
-  int64_t rowCount() { return ShapedType::getNumElements(kernel.getLoops().take_front(outer)); }
-  int64_t lineLength() { return ShapedType::getNumElements(kernel.getLoops().drop_front(outer)); }
-
-  std::optional<Layout> walkOf(Operation *op) {
-    if (auto index = dyn_cast<exec::IndexOp>(op))
-      return Layout{graph::Shape(kernel.getLoops()), graph::Shape(index.getStrides())};
-    for (const Value operand : op->getOperands())
-      if (isa<MemRefType>(operand.getType()))
-        return Layout::of(operand);
-    return std::nullopt;
-  }
-
-  bool movesAlongRow(Operation *op) {
-    if (isa<exec::CombineOp>(op))
-      return false;
-    const std::optional<Layout> walk = walkOf(op);
-    return (walk && llvm::any_of(lineOf(*walk).collapsed().strides,
-                                 [](int64_t stride) { return stride != 0; })) ||
-           llvm::any_of(op->getOperands(),
-                        [&](Value value) { return alongRow.contains(value.getDefiningOp()); });
-  }
-
-  /// Whether this is one reduction whose neighbouring elements belong to neighbouring results, as
-  /// in a bias gradient, or that has a single long row.
-  bool readsAcrossRows() {
-    if (combines.size() != 1)
-      return false;
-    DenseSet<Operation *> later{combines[0]};
-    int64_t votes = 0;
-    for (Operation &op : *kernel.getBody()) {
-      if (llvm::any_of(op.getOperands(),
-                       [&](Value value) { return later.contains(value.getDefiningOp()); })) {
-        if (alongRow.contains(&op))
-          return false;
-        later.insert(&op);
-      }
-      if (const std::optional<Layout> walk = walkOf(&op); walk && alongRow.contains(&op)) {
-        auto endsAdjacent = [](const Layout &part) {
-          return !part.strides.empty() && part.strides.back() == 1;
-        };
-        votes += endsAdjacent(rowsOf(*walk).collapsed())   ? 2
-                 : endsAdjacent(lineOf(*walk).collapsed()) ? -1
-                                                           : 0;
-      }
-    }
-    return votes > 0 || (rowCount() == 1 && lineLength() > 4 * longRow);
-  }
-
-  /// Nothing for an op that touches no memory, or whose place a thread cannot know for a whole run.
-  std::optional<Walk> accessOf(Operation *op) {
-    const auto *view = llvm::find_if(op->getOpOperands(), [](OpOperand &operand) {
-      return isa<MemRefType>(operand.get().getType());
-    });
-    auto lookup = dyn_cast<exec::LookupOp>(op);
-    if (view == op->getOpOperands().end() || !alongRow.contains(op) ||
-        exec::bufferOf(view->get()).getDefiningOp<exec::TableOp>() ||
-        (lookup && (byColumns || lookup.getLimit() == 0 ||
-                    alongRow.contains(lookup.getIndex().getDefiningOp()))))
-      return std::nullopt;
-    const Layout walk = Layout::of(view->get());
-    return Walk{byColumns ? lineOf(walk) : rowsOf(walk), byColumns ? rowsOf(walk) : lineOf(walk),
-                alignmentOf(view->get()), lookup ? static_cast<int64_t>(lookup.getStride()) : 0,
-                llvm::divideCeilSigned(exec::viewType(view->get()).getElementTypeBitWidth(), 8)};
-  }
-
-  /// Whether counters and offsets stay so far below 2^31 that a grid's overhang does too.
-  bool fits32Bits() {
-    constexpr int64_t limit = int64_t{1} << 30;
-    return rowCount() < limit && lineLength() < limit && rowCount() * lineLength() < limit &&
-           llvm::all_of(
-               *kernel.getBody(),
-               [&](Operation &op) {
-                 const Layout walk = walkOf(&op).value_or(Layout());
-                 int64_t reach = 0;
-                 for (auto [size, stride] : llvm::zip(walk.shape, walk.strides))
-                   reach += (size - 1) * std::min(std::abs(stride), limit);
-                 return reach < limit;
-               });
-  }
-
-  void printShape(int64_t rows, int64_t columns) {
-    std::vector<Walk> walks;
-    for (Operation &op : *kernel.getBody())
-      if (const std::optional<Walk> walk = accessOf(&op))
-        walks.push_back(*walk);
-    runs = chooseRuns(walks, columns, /*mayLeaveEdges=*/!byColumns);
-    out << render("static constexpr Index rows = {0}, columns = {1}{2}{3};\n", rows, columns,
-                  runs.length > 1 ? render(", runLength = {0}", runs.length) : "",
-                  runs.skew > 0 ? render(", skew = {0}", runs.skew) : "");
+  void printShape() {
+    out << render("static constexpr Index rows = {0}, columns = {1}{2}{3};\n", form.rows,
+                  form.columns,
+                  form.runs.length > 1 ? render(", runLength = {0}", form.runs.length) : "",
+                  form.runs.skew > 0 ? render(", skew = {0}", form.runs.skew) : "");
     out << render("static constexpr bool {0}fits32Bits = {1};\n",
-                  byColumns ? "" : render("reduces = {0}, ", !combines.empty()), fits32Bits());
+                  form.byColumns ? "" : render("reduces = {0}, ", !form.combines.empty()),
+                  form.fits32Bits());
   }
 
   std::string offsetOf(const Layout &walk) const {
     SmallVector<std::string> terms;
-    addTerms(rowsOf(walk), rowCounter, terms);
-    addTerms(lineOf(walk), lineCounter, terms);
+    addTerms(form.rowsOf(walk), form.byColumns ? "column" : "row", terms);
+    addTerms(form.lineOf(walk), form.byColumns ? "row" : "column", terms);
     return terms.empty() ? "0" : llvm::join(terms, " + ");
   }
 
@@ -197,15 +102,10 @@ private:
     return render("{0}[{1}{2}]", fieldOf(view), offsetOf(walk), further);
   }
 
-  [[nodiscard]] bool isInRun(Operation *op) {
-    const std::optional<Walk> walk = accessOf(op);
-    return walk && runs.suit(*walk);
-  }
-
   /// The element that `op` touches. Within a run it is a parameter of the pass.
   std::string placeOf(Operation *op, Value view, StringRef further = "") {
     const std::string element = elementOf(view, further);
-    if (!isInRun(op))
+    if (!form.isInRun(op))
       return element;
     return runElements.try_emplace(element, render("e{0}", runElements.size())).first->second;
   }
@@ -224,13 +124,14 @@ private:
       const std::string index = nameOf(lookup.getIndex());
       const std::string isInside = render("{0} >= 0 && {0} < {1}", index, lookup.getLimit());
       // A run is loaded before the test, so it has to lie inside the view in any case.
-      const std::string steps = isInRun(op) ? render("({0} ? {1} : 0)", isInside, index) : index;
+      const std::string steps =
+          form.isInRun(op) ? render("({0} ? {1} : 0)", isInside, index) : index;
       return render(
           "{0} ? {1} : 0", isInside,
           loaded(op, lookup.getView(),
                  render(" + {0} * {1}", steps, static_cast<int64_t>(lookup.getStride()))));
     }
-    if (const std::optional<Layout> walk = walkOf(op))
+    if (const std::optional<Layout> walk = exec::walkOf(op))
       return offsetOf(*walk);
     const std::optional<std::string> text = expressionOf(
         op, llvm::map_to_vector(op->getOperands(), [&](Value value) { return nameOf(value); }));
@@ -295,7 +196,7 @@ private:
   void printPass(StringRef result, function_ref<void()> printBody) {
     const size_t start = text.size();
     printBody();
-    if (runs.length == 1)
+    if (form.runs.length == 1)
       return;
     std::string parameters, elements;
     for (const auto &[element, name] : runElements.takeVector()) {
@@ -332,22 +233,20 @@ private:
   }
 
   void printRowForm() {
-    printShape(rowCount(), lineLength());
     inScope("PARTITA_KERNEL void operator()(auto row, auto lanes) const", "", [&] {
-      // A kernel of one element may overwrite what it reads, which only one lane must then
-      // do.
+      // A kernel of one element may overwrite what it reads, which only one lane must then do.
       for (Operation &op : *kernel.getBody()) {
         if (auto combine = dyn_cast<exec::CombineOp>(op))
           printCombine(combine);
-        else if (op.getNumResults() == 1 && !alongRow.contains(&op) &&
-                 (!combines.empty() || !elementWrites.empty()))
+        else if (op.getNumResults() == 1 && !form.isAlongRow(&op) &&
+                 (!form.combines.empty() || !form.elementWrites.empty()))
           nameOf(op.getResult(0));
       }
-      if (!elementWrites.empty())
+      if (!form.elementWrites.empty())
         inScope("lanes.each([&](auto column)", ");",
-                [&] { printPass("", [&] { printWrites(elementWrites); }); });
-      if (!rowWrites.empty())
-        inScope("lanes.once([&]", ");", [&] { printWrites(rowWrites); });
+                [&] { printPass("", [&] { printWrites(form.elementWrites); }); });
+      if (!form.rowWrites.empty())
+        inScope("lanes.once([&]", ");", [&] { printWrites(form.rowWrites); });
     });
   }
 
@@ -355,7 +254,7 @@ private:
     const std::string name = render("v{0}", nameCount++);
     inScope(render("const {0} {1} = lanes.reduce({2}{{}, [&](auto column){3}",
                    computeType(combine.getType()), name, reductionOf(combine),
-                   runs.length > 1 ? "" : render(" -> {0}", totalType(combine))),
+                   form.runs.length > 1 ? "" : render(" -> {0}", totalType(combine))),
             ");", [&] { printPass(totalType(combine), [&] { printReturn(combine.getInput()); }); });
     names[combine] = name;
   }
@@ -366,16 +265,14 @@ private:
   }
 
   void printColumnForm() {
-    exec::CombineOp combine = combines[0];
-    std::swap(rowCounter, lineCounter);
-    printShape(lineLength(), rowCount());
+    exec::CombineOp combine = form.combines[0];
     out << render("using Reduction = {0};\n", reductionOf(combine));
     inScope(render("PARTITA_KERNEL {0} term(auto row, auto column) const",
-                   runs.length > 1 ? "auto" : totalType(combine)),
+                   form.runs.length > 1 ? "auto" : totalType(combine)),
             "", [&] {
               printPass(totalType(combine), [&] {
                 nameOf(combine.getInput());
-                printWrites(elementWrites);
+                printWrites(form.elementWrites);
                 printReturn(combine.getInput());
               });
             });
@@ -383,19 +280,13 @@ private:
                    computeType(combine.getType())),
             "", [&] {
               names[combine] = "total";
-              printWrites(rowWrites);
+              printWrites(form.rowWrites);
             });
   }
 
   exec::KernelOp kernel;
-  size_t outer;
+  const KernelForm form;
   function_ref<std::string(exec::TableOp)> nameOfTable;
-  SmallVector<exec::CombineOp> combines;
-  SmallVector<exec::WriteOp> elementWrites, rowWrites;
-  DenseSet<Operation *> alongRow;
-  StringRef rowCounter = "row", lineCounter = "column";
-  bool byColumns = false;
-  Runs runs;
   /// The parameters of the current pass, by the elements that they stand for.
   llvm::MapVector<std::string, std::string, std::map<std::string, unsigned>> runElements;
 

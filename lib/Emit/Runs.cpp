@@ -1,7 +1,7 @@
 // Proves from strides and offsets which views are contiguous and aligned along a run.
 #include "Runs.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "dialects/Exec/Walks.h"
 
 #include <numeric>
 
@@ -13,10 +13,6 @@ namespace {
 constexpr int64_t vectorBytes = 16, longestRun = 8;
 /// Edges cost a second copy of the kernel's body, which is not worth it for fewer runs in a row.
 constexpr int64_t fewestRunsWithEdges = 4;
-
-bool moves(const exec::Layout &walk) {
-  return llvm::any_of(walk.collapsed().strides, [](int64_t stride) { return stride != 0; });
-}
 
 /// A vector that all rows share stays in the cache, and counts for little.
 int64_t weightOf(const Walk &walk) {

@@ -1,242 +1,45 @@
-// Prints each function as a list of statements, and assembles the source file.
+// Assembles the source file.
 #include "partita/Emit/Source.h"
 
-#include "CallText.h"
-#include "KernelText.h"
+#include "FunctionText.h"
+#include "Spelling.h"
 #include "Tables.h"
 #include "dialects/Dist/Annotations.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 using namespace mlir;
-using partita::exec::TransferKind;
+using namespace partita::emit;
 
 namespace partita {
 
 namespace {
-using namespace emit;
-
-/// Kernels and constants, each defined once however many functions use it.
-class Definitions {
-public:
-  std::string kernel(const KernelText &kernel, Location location) {
-    const auto [entry, isNew] = kernels.try_emplace(
-        kernel.members, "kernel_" + identifier(graph::nodeNameOf(location), kernels.size()));
-    if (isNew)
-      text += render("struct {0} {{\n{1}};\n\n", entry->second, kernel.members);
-    return entry->second;
-  }
-
-  std::string table(exec::TableOp op) {
-    const auto [entry, isNew] =
-        tables.try_emplace(op.getElements(), identifier("table", tables.size()));
-    if (isNew)
-      text += render("PARTITA_TABLE {0} {1}[] = {2};\n\n",
-                     computeType(op.getElements().getElementType()), entry->second,
-                     braced(llvm::map_to_vector(op.getElements().getValues<TypedAttr>(), literal)));
-    return entry->second;
-  }
-
-  std::string text;
-
-private:
-  std::map<std::string, std::string> kernels;
-  DenseMap<Attribute, std::string> tables;
-};
-
-class FunctionPrinter {
-public:
-  FunctionPrinter(func::FuncOp function, Tables &tables, Definitions &definitions)
-      : function(function), tables(tables), definitions(definitions) {}
-
-  std::string signature() {
-    std::string parameters = function.isPublic() ? "" : ", std::byte *frame, Index instance";
-    for (const BlockArgument argument : function.getArguments())
-      parameters += render(", {0} *{1}", typeName(argument),
-                           names[argument] = render("argument{0}", argument.getArgNumber()));
-    const bool listsCalls = function.isPublic() && function.getOps<exec::KernelOp>().empty();
-    return render("{0} void {1}(Step &step{2})",
-                  listsCalls ? "PARTITA_CALL_LIST" : "[[gnu::noinline]]",
-                  tables.functionName(function), parameters);
-  }
-
-  FailureOr<std::string> print() {
-    text = signature() + " {\n";
-    if (const auto phase = function->getAttrOfType<IntegerAttr>(dist::phaseName))
-      text += render("if (step.phase != {0})\n  return;\n", phase.getInt());
-    if (function->hasAttr(dist::lastMicroBatchName))
-      text += "if (!step.isLastMicroBatch())\n  return;\n";
-    if (function.isPublic() &&
-        llvm::any_of(function.getOps(), llvm::IsaPred<exec::AllocOp, exec::CallOp>))
-      text += "std::byte *frame = step.scratch;\n";
-    for (Operation *op = &function.front().front(); !isa<func::ReturnOp>(op);
-         op = op->getNextNode()) {
-      if (auto call = dyn_cast<exec::CallOp>(op))
-        op = printCalls(call);
-      else if (failed(printStatement(op)))
-        return failure();
-    }
-    return text + "}\n\n";
-  }
-
-private:
-  static StringRef typeName(Value view) {
-    return storageType(exec::viewType(view).getElementType());
-  }
-
-  std::string slotOf(exec::StateOp use) const {
-    auto state = tables.symbols.lookup<graph::StateOp>(use.getStateAttr().getAttr());
-    const std::string first = "slot::" + tables.slotName(state);
-    if (state.getMemberCount() == 1)
-      return first;
-    return use.getMember() ? render("{0} + {1}", first, use.getMemberAttr().getInt())
-                           : first + " + instance";
-  }
-
-  /// A pointer to a view's first element, or a host scalar.
-  std::string spell(Value value) const {
-    if (const auto found = names.find(value); found != names.end())
-      return found->second;
-    return TypeSwitch<Operation *, std::string>(value.getDefiningOp())
-        .Case([&](exec::ViewOp view) {
-          const int64_t offset = exec::Layout::of(view).offset;
-          return offset == 0 ? spell(view.getBuffer())
-                             : render("{0} + {1}", spell(view.getBuffer()), offset);
-        })
-        .Case([&](exec::StateOp use) {
-          return render("step.slot<{0}>({1})", typeName(use), slotOf(use));
-        })
-        .Case([&](exec::AccumulatingOp test) {
-          return render("step.accumulating({0})",
-                        slotOf(test.getAccumulator().getDefiningOp<exec::StateOp>()));
-        })
-        .Case([&](exec::CoordinateOp coordinate) {
-          return coordinate.getAxis() == dist::microAxis
-                     ? "step.microBatch"
-                     : render("step.coordinates[{0}]", tables.axisIndex(coordinate.getAxis()));
-        })
-        .Case([&](exec::PerInstanceOp number) {
-          const ArrayRef<int64_t> values = number.getValues();
-          return values.size() == 1
-                     ? std::to_string(values[0])
-                     : render("std::array<Index, {0}>{1}[instance]", values.size(), braced(values));
-        });
-  }
-
-  std::string spellAll(ValueRange values) const {
-    return llvm::join(llvm::map_to_vector(values, [&](Value value) { return spell(value); }), ", ");
-  }
-
-  LogicalResult printStatement(Operation *op) {
-    if (auto kernel = dyn_cast<exec::KernelOp>(op))
-      return printLaunch(kernel);
-    if (auto alloc = dyn_cast<exec::AllocOp>(op)) {
-      names[alloc] = render("t{0}", names.size());
-      text += render("auto *{0} = at<{1}>(frame, {2});\n", names[alloc], typeName(alloc),
-                     alloc.getOffset().value_or(0));
-    } else if (auto start = dyn_cast<exec::StartOp>(op)) {
-      printStart(start);
-    } else if (auto wait = dyn_cast<dist::WaitOp>(op)) {
-      text += render("step.device->wait({0});\n", wait.getChannel());
-    } else if (const auto call = printLibraryCall(op, [&](Value value) { return spell(value); })) {
-      text += *call;
-    } else if (!isa<exec::ViewOp, exec::StateOp, exec::TableOp, exec::AccumulatingOp,
-                    exec::CoordinateOp, exec::PerInstanceOp>(op)) {
-      return op->emitOpError("cannot be emitted; run form-kernels first");
-    }
-    return success();
-  }
-
-  LogicalResult printLaunch(exec::KernelOp op) {
-    const FailureOr<KernelText> kernel =
-        printKernel(op, [&](exec::TableOp table) { return definitions.table(table); });
-    if (failed(kernel))
-      return failure();
-    text += render("{0}(step, {1}{{{2}});\n",
-                   function->hasAttr(dist::offloadedName) ? "launchOnHost" : kernel->launcher,
-                   definitions.kernel(*kernel, op.getLoc()), spellAll(kernel->arguments));
-    return success();
-  }
-
-  /// Calls for one instance after another become a loop. Returns the last call printed.
-  Operation *printCalls(exec::CallOp first) {
-    exec::CallOp last = first;
-    for (auto next = dyn_cast<exec::CallOp>(last->getNextNode());
-         next && next.getCallee() == first.getCallee() && next.getArguments().empty() &&
-         next.getFrame() == first.getFrame() && next.getInstance() == last.getInstance() + 1;
-         next = dyn_cast<exec::CallOp>(last->getNextNode()))
-      last = next;
-    if (last != first)
-      text +=
-          render("for (Index i = {0}; i <= {1}; ++i)\n  ", first.getInstance(), last.getInstance());
-    text += render("{0}(step, frame + {1}, {2}{3}{4});\n",
-                   tables.functionName(tables.symbols.lookup<func::FuncOp>(first.getCallee())),
-                   first.getFrame().value_or(0),
-                   last != first ? "i" : std::to_string(first.getInstance()),
-                   first.getArguments().empty() ? "" : ", ", spellAll(first.getArguments()));
-    return last;
-  }
-
-  std::string transfer(exec::StartOp start, Value source, Value target) {
-    static constexpr std::array kinds{"AllReduce", "AllGather", "ReduceScatter", "Send",
-                                      "Receive",   "AllToAll",  "ToHost",        "ToDevice"};
-    static constexpr std::array combiners{"Add", "Multiply", "Max", "Min"};
-    int64_t count =
-        std::min(exec::viewType(source).getNumElements(), exec::viewType(target).getNumElements());
-    std::string destination = spell(target);
-    if (start.getKind() == TransferKind::AllToAll)
-      count /= tables.groupSize(start);
-    if (start.getKind() == TransferKind::ReduceScatter && source == target) {
-      count /= tables.groupSize(start);
-      destination += render(" + Index{{{0}} * step.coordinates[{1}]", count,
-                            tables.axisIndex(cast<StringAttr>(start.getAxesAttr()[0])));
-    }
-    return render("{{TransferKind::{0}, {1}, {2}, {3}, {4}, {5}, Combiner::{6}},\n",
-                  kinds[static_cast<size_t>(start.getKind())],
-                  elementType(exec::viewType(source).getElementType()), count, spell(source),
-                  destination,
-                  start.getAxes() ? tables.groupOf(start) : start.getPeer().value_or(0),
-                  combiners[static_cast<size_t>(start.getCombiner())]);
-  }
-
-  void printStart(exec::StartOp start) {
-    text += start.getLastMicroBatch() ? "if (step.isLastMicroBatch()) {\n" : "{\n";
-    text += "const Transfer transfers[] = {\n";
-    for (auto [source, target] : llvm::zip(start.getSources(), start.getTargets()))
-      text += transfer(start, source, target);
-    text += render("};\nstep.device->start({0}, transfers);\n}\n", start.getChannel());
-  }
-
-  func::FuncOp function;
-  Tables &tables;
-  Definitions &definitions;
-  DenseMap<Value, std::string> names;
-  std::string text;
-};
+bool lacksServers(ModuleOp module) {
+  const auto marks = [&](StringRef name) {
+    return llvm::any_of(module.getOps<graph::StateOp>(),
+                        [&](graph::StateOp state) { return state->hasAttr(name); });
+  };
+  return marks(dist::pushName) && !marks(dist::onServerName);
+}
 } // namespace
 
 FailureOr<std::string> emitSource(ModuleOp module, Target target, const ProgramLabels &labels) {
   if (module.getOps<exec::ArenaOp>().empty() ||
       graph::statesOf(module, graph::StateKind::Input).empty())
     return module.emitError("expected an input and an arena; run plan-arena first");
-  Tables tables(module);
-  Definitions definitions;
-  std::string blocks;
-  std::string entries;
-  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
-    const FailureOr<std::string> text = FunctionPrinter(function, tables, definitions).print();
-    if (failed(text))
-      return failure();
-    (function.isPublic() ? entries : blocks) += *text;
-  }
-  return render("// Generated by Partita: kernels, blocks, the functions of a step, and the "
-                "runtime's tables.\n"
-                "#include \"partita/runtime/{0}\"\n\nusing namespace "
-                "partita::runtime;\n\nnamespace {{\n\n{1}\n} // namespace\n\n"
-                "int main(int argc, char **argv) {{ return run(program, argc, argv); }\n",
-                target == Target::Cpu ? "cpu/Kernels.h" : "cuda/Kernels.cuh",
-                layOut(tables.printSlots() + definitions.text + blocks + entries +
-                       tables.printProgram(labels)));
+  if (lacksServers(module))
+    return emitError(module.getLoc(), "these workers have no servers attached; for the source of "
+                                      "both, use 'partita compile --emit source'");
+  const Numbering numbering(module);
+  const FailureOr<std::string> functions = printFunctions(module, numbering);
+  if (failed(functions))
+    return failure();
+  return render(
+      "// Generated by Partita: kernels, blocks, the functions of a step, and the "
+      "runtime's tables.\n"
+      "#include \"partita/runtime/{0}\"\n\nusing namespace "
+      "partita::runtime;\n\nnamespace {{\n\n{1}\n} // namespace\n\n"
+      "int main(int argc, char **argv) {{ return run(program, argc, argv); }\n",
+      target == Target::Cpu ? "cpu/Kernels.h" : "cuda/Kernels.cuh",
+      layOut(printSlots(numbering) + *functions + printProgram(module, numbering, labels)));
 }
 
 } // namespace partita

@@ -1,9 +1,13 @@
 // The constant tables of `runtime::Program`.
 #include "Tables.h"
 
+#include "Extents.h"
+#include "Spelling.h"
 #include "dialects/Dist/Annotations.h"
 #include "dialects/Graph/Additions.h"
 #include "dialects/Graph/Annotations.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace partita::graph;
@@ -58,258 +62,279 @@ std::string classWeightsOf(ModuleOp module) {
       return quoted(weights);
   return "nullptr";
 }
+
+/// Into how many micro-batches of all replicas a batch is cut.
+int64_t piecesOfBatch(ModuleOp module) {
+  return dist::axisSize(module, dist::microAxis) * dist::axisSize(module, dist::dataAxis) *
+         dist::axisSize(module, dist::expertAxis);
+}
+
+class ProgramPrinter {
+public:
+  ProgramPrinter(ModuleOp module, const Numbering &numbering)
+      : module(module), numbering(numbering) {}
+
+  std::string print(const ProgramLabels &labels) {
+    // The schedules come first, since they decide which functions are listed.
+    SmallVector<std::string> ranks;
+    for (auto [schedule, arena] :
+         llvm::zip(module.getOps<dist::ScheduleOp>(), module.getOps<exec::ArenaOp>()))
+      ranks.push_back(pipelineRank(schedule, arena));
+    const SmallVector<std::string> groups = groupRows();
+
+    StateOp input = statesOf(module, StateKind::Input).front();
+    const ArrayRef<int64_t> shape = input.getStoredShape();
+    const bool holdsTokens = shape.size() == 2 && input.getIndexLimit();
+    const std::pair<StringRef, std::string> fields[] = {
+        {"model", quoted(labels.model)},
+        {"strategy", quoted(labels.strategy)},
+        {"optimizer", labels.optimizer.empty() ? "nullptr" : quoted(labels.optimizer)},
+        {"batchSize", std::to_string(shape[0])},
+        {"microBatchSize", std::to_string(shape[0] / piecesOfBatch(module))},
+        {"tokensPerSample", std::to_string(holdsTokens ? shape[1] : 0)},
+        {"slotCount", std::to_string(numbering.slotCount)},
+        {"channelCount", std::to_string(numbering.channelCount)},
+        {"mesh", meshAxes()},
+        {"groups", array("Group", groups)},
+        {"tensors", tensors()},
+        {"inputs", ports(StateKind::Input)},
+        {"outputs", ports(StateKind::Output)},
+        {"settings", scalars(StateKind::Setting)},
+        {"metrics", scalars(StateKind::Metric)},
+        {"functions",
+         perFunction("Function", [&](func::FuncOp each) { return numbering.functionName(each); })},
+        {"pipelineRanks", array("PipelineRank", ranks)},
+        {"functionNames",
+         perFunction("Name", [](func::FuncOp each) { return quoted(each.getSymName()); })},
+        {"gradients", gradients()},
+        {"activations", activations()},
+        {"classWeights", classWeightsOf(module)},
+        {"sync", sync()}};
+    std::string text = arrays + "\nconstexpr Program program{\n";
+    for (const auto &[name, value] : fields)
+      text += render(".{0} = {1},\n", name, value);
+    return text + "};\n";
+  }
+
+private:
+  /// An array of these items, defined once however often it is asked for.
+  template <class Range> std::string array(StringRef type, const Range &items) {
+    if (items.empty())
+      return "{}";
+    std::string initializer = braced(items);
+    if constexpr (std::is_convertible_v<decltype(*items.begin()), std::string>)
+      initializer = "{\n" + llvm::join(items, ",\n") + ",\n}";
+    const auto [entry, isNew] =
+        arrayNames.try_emplace(type.str() + initializer, identifier(type, arrayNames.size()));
+    if (isNew)
+      arrays += render("constexpr {0} {1}s[] = {2};\n", type, entry->second, initializer);
+    return entry->second + "s";
+  }
+
+  /// One for each member. `rest` is the fields after the splits.
+  SmallVector<std::string> tensorRows(StateOp state, StringRef role, const Extent &extent,
+                                      StringRef rest) {
+    SmallVector<std::string> splits;
+    for (const auto &[axis, dimension] : extent.splits)
+      splits.push_back(render("{{{0}, {1}}", axis, dimension));
+    const std::string shapes[] = {array("Index", extent.shape), array("Index", extent.view),
+                                  array("Split", splits)};
+    SmallVector<std::string> rows;
+    for (const int64_t member : llvm::seq(state.getMemberCount()))
+      rows.push_back(render(
+          "{{{0}, TensorRole::{1}, {2}, {3}, {4}, {5}}", quoted(nameOf(state, member)), role,
+          elementType(state.getTensorType().getElementType()),
+          numbering.firstSlots.lookup(state) + member, llvm::join(ArrayRef(shapes), ", "), rest));
+    return rows;
+  }
+
+  std::string tensors() {
+    SmallVector<std::string> rows;
+    for (StateOp state : llvm::make_first_range(numbering.firstSlots))
+      if (const std::optional<StringRef> role = roleOf(state))
+        rows.append(tensorRows(state, isPulled(state) ? "Copy" : *role,
+                               savedExtentOf(state, numbering), startOf(state)));
+    return array("Tensor", rows);
+  }
+
+  std::string gradients() {
+    SmallVector<std::string> rows;
+    for (StateOp state : llvm::make_first_range(numbering.firstSlots)) {
+      if (state.getKind() != StateKind::Accumulator || !state.getWeight() ||
+          state->hasAttr(dist::onServerName))
+        continue;
+      auto weight = numbering.symbols.lookup<StateOp>(state.getWeightAttr().getAttr());
+      Extent extent = extentOf(state, numbering);
+      extent.shape = Shape(weight.getStoredShape());
+      if (weight.getKind() == StateKind::Weight && weight.getNames() == state.getNames())
+        rows.append(tensorRows(
+            state, state->hasAttr(dist::scatteredName) ? "ScatteredGradient" : "Gradient", extent,
+            "0"));
+    }
+    return array("Tensor", rows);
+  }
+
+  /// `direction` is the attribute that marks both ends of a way between workers and servers.
+  SmallVector<std::string> routeRows(StringRef direction) {
+    DenseMap<Attribute, StateOp> onServers;
+    for (const StateOp state : llvm::make_first_range(numbering.firstSlots))
+      if (state->hasAttr(direction) && state->hasAttr(dist::onServerName))
+        onServers[state->getAttr(direction)] = state;
+    const auto endsOf = [&](StateOp state) {
+      Extent extent = extentOf(state, numbering);
+      extent.shape = extent.view;
+      return tensorRows(state, "Copy", extent, "0");
+    };
+
+    SmallVector<std::string> rows;
+    for (StateOp worker : llvm::make_first_range(numbering.firstSlots)) {
+      if (!worker->hasAttr(direction) || worker->hasAttr(dist::onServerName))
+        continue;
+      StateOp server = onServers.at(worker->getAttr(direction));
+      const auto name = (worker->hasAttr(dist::rowsName) ? worker : server)
+                            ->getAttrOfType<FlatSymbolRefAttr>(dist::rowsName);
+      StateOp marks = name ? numbering.symbols.lookup<StateOp>(name.getAttr()) : nullptr;
+      for (auto [member, own, served] : llvm::enumerate(endsOf(worker), endsOf(server))) {
+        std::string row =
+            render("{0}, {1}, {2}", own, served, worker->hasAttr(dist::perReplicaName));
+        if (marks)
+          row += render(", {0}, {1}", numbering.firstSlots.lookup(marks) + member,
+                        bytesOf(marks.getType()) / marks.getTensorType().getDimSize(0));
+        rows.push_back("{" + row + "}");
+      }
+    }
+    return rows;
+  }
+
+  [[nodiscard]] SmallVector<int64_t> rankSlots() const {
+    SmallVector<int64_t> slots;
+    for (auto [state, first] : numbering.firstSlots)
+      if (state->hasAttr(dist::perRankName))
+        llvm::append_range(slots, llvm::seq(first, first + state.getMemberCount()));
+    return slots;
+  }
+
+  std::string sync() {
+    const auto method = module->getAttrOfType<StringAttr>(dist::methodName);
+    if (!method)
+      return "{}";
+    const auto number = [&](StringRef name) {
+      return module->getAttrOfType<IntegerAttr>(name).getInt();
+    };
+    const std::string lists[] = {array("Route", routeRows(dist::pushName)),
+                                 array("Route", routeRows(dist::pullName)),
+                                 array("int", rankSlots())};
+    return render("{{{0}, {1}, {2}, {3}}", quoted(method), number(dist::periodName),
+                  number(dist::lastPhaseName), llvm::join(ArrayRef(lists), ", "));
+  }
+
+  std::string activations() {
+    SmallVector<std::string> rows;
+    for (auto [state, slot] : numbering.firstSlots)
+      if (auto shape = state->getAttrOfType<DenseI64ArrayAttr>(activationName))
+        rows.push_back(render("{{{0}, {1}, {2}}", quoted(nameOf(state)), slot,
+                              array("Index", shape.asArrayRef())));
+    return array("Activation", rows);
+  }
+
+  std::string ports(StateKind kind) {
+    SmallVector<std::string> rows;
+    for (auto [state, slot] : numbering.firstSlots)
+      if (state.getKind() == kind && !state->hasAttr(activationName))
+        rows.push_back(render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}}", quoted(nameOf(state)),
+                              state.getFallbackAttr() ? quoted(state.getFallbackAttr()) : "nullptr",
+                              elementType(state.getTensorType().getElementType()), slot,
+                              array("Index", state.getStoredShape().drop_front()),
+                              state.getIndexLimit().value_or(0), state.getIsLabel()));
+    return array("Port", rows);
+  }
+
+  std::string scalars(StateKind kind) {
+    SmallVector<std::string> rows;
+    for (auto [state, slot] : numbering.firstSlots)
+      if (state.getKind() == kind)
+        for (const int64_t member : llvm::seq(state.getMemberCount()))
+          rows.push_back(render("{{{0}, {1}}", quoted(nameOf(state, member)), slot + member));
+    return array("Scalar", rows);
+  }
+
+  std::string pipelineRank(dist::ScheduleOp schedule, exec::ArenaOp arena) {
+    auto numbered = [&](ArrayRef<FlatSymbolRefAttr> names) {
+      return array("int", llvm::map_to_vector(names, [&](FlatSymbolRefAttr name) {
+                     return scheduled
+                         .try_emplace(numbering.symbols.lookup<func::FuncOp>(name.getAttr()),
+                                      scheduled.size())
+                         .first->second;
+                   }));
+    };
+    SmallVector<std::string> placements;
+    for (const exec::SlotAttr slot : arena.getSlots().getAsRange<exec::SlotAttr>()) {
+      auto state = numbering.symbols.lookup<StateOp>(slot.getState().getAttr());
+      placements.push_back(render(
+          "{{{0}, {1}, {2}, {3}, {4}{5}}", numbering.firstSlots.lookup(state) + slot.getMember(),
+          slot.getOffset(), slot.getBytes(), slot.getCopies(), numbered(slot.getUsers()),
+          state->hasAttr(dist::offloadedName) ? ", true" : ""));
+    }
+    const auto rowsOf = [&](ArrayAttr table) {
+      SmallVector<std::string> rows;
+      for (const dist::RowAttr row : table.getAsRange<dist::RowAttr>())
+        rows.push_back(render("{{{0}, {1}}", row.getRepeat(), numbered(row.getFunctions())));
+      return array("Row", rows);
+    };
+    const std::string placed = array("Placement", placements);
+    std::string fields =
+        render(".arenaBytes = {0}, .scratchOffset = {1}, .placements = {2}, .schedule = {3}",
+               arena.getBytes(), arena.getScratchOffset(), placed, rowsOf(schedule.getRows()));
+    fields += render(", .hostBytes = {0}", arena.getHostBytes());
+    if (const ArrayAttr evaluation = schedule.getEvaluationAttr())
+      fields += ", .evaluation = " + rowsOf(evaluation);
+    if (const std::optional<ArrayRef<double>> seconds = schedule.getPredicted())
+      fields += ", .predicted = " + braced(*seconds);
+    return "{" + fields + "}";
+  }
+
+  SmallVector<std::string> groupRows() {
+    return llvm::map_to_vector(numbering.groups, [&](Numbering::Group group) {
+      auto axes = llvm::map_to_vector(group.first.getAsValueRange<StringAttr>(),
+                                      [&](StringRef axis) { return numbering.axisIndex(axis); });
+      llvm::sort(axes);
+      const std::string along = array("int", axes);
+      return render("{{{0}, {1}}", along,
+                    group.second ? array("int", cast<DenseI64ArrayAttr>(group.second).asArrayRef())
+                                 : "{}");
+    });
+  }
+
+  std::string meshAxes() {
+    SmallVector<std::string> rows;
+    for (const dist::AxisAttr axis : numbering.mesh)
+      rows.push_back(render("{{{0}, {1}}", quoted(axis.getName()), axis.getSize()));
+    return array("MeshAxis", rows);
+  }
+
+  /// One item for each function that a schedule names.
+  std::string perFunction(StringRef type, function_ref<std::string(func::FuncOp)> item) {
+    return array(type, llvm::map_to_vector(llvm::make_first_range(scheduled), item));
+  }
+
+  ModuleOp module;
+  const Numbering &numbering;
+  /// The functions that schedules name, with their numbers there.
+  llvm::MapVector<func::FuncOp, size_t> scheduled;
+  std::map<std::string, std::string> arrayNames;
+  std::string arrays;
+};
 } // namespace
 
-Tables::Tables(ModuleOp module) : symbols(module), module(module) {
-  // Ranks that talk the most are numbered closest, and so share a host.
-  for (const StringRef name : {dist::pipelineAxis, dist::dataAxis})
-    mesh.push_back(dist::AxisAttr::get(module.getContext(), name, dist::axisSize(module, name)));
-  if (const int64_t size = dist::axisSize(module, dist::expertAxis); size > 1)
-    mesh.push_back(dist::AxisAttr::get(module.getContext(), dist::expertAxis, size));
-  for (const dist::AxisAttr axis : dist::meshOf(module))
-    if (axis.getName() != dist::microAxis && !llvm::is_contained(mesh, axis))
-      mesh.push_back(axis);
-
-  DenseSet<Attribute> held;
-  for (exec::ArenaOp arena : module.getOps<exec::ArenaOp>())
-    for (const exec::SlotAttr slot : arena.getSlots().getAsRange<exec::SlotAttr>())
-      held.insert(slot.getState().getAttr());
-  for (StateOp state : module.getOps<StateOp>())
-    if (held.contains(state.getSymNameAttr()))
-      firstSlots[state] = std::exchange(slotCount, slotCount + state.getMemberCount());
-  for (auto [number, function] : llvm::enumerate(module.getOps<func::FuncOp>()))
-    functionNumbers[function] = number;
-}
-
-std::string Tables::slotName(StateOp state) const {
-  return identifier(state.getSymName(), firstSlots.lookup(state));
-}
-
-std::string Tables::functionName(func::FuncOp function) const {
-  return identifier(function.getSymName(), functionNumbers.at(function));
-}
-
-size_t Tables::axisIndex(StringRef axis) const {
-  return llvm::find_if(mesh,
-                       [&](dist::AxisAttr candidate) { return candidate.getName() == axis; }) -
-         mesh.begin();
-}
-
-size_t Tables::groupOf(exec::StartOp collective) {
-  const std::pair<ArrayAttr, Attribute> group(collective.getAxesAttr(),
-                                              collective.getPipelineRanksAttr());
-  groups.insert(group);
-  return llvm::find(groups, group) - groups.begin();
-}
-
-int64_t Tables::groupSize(exec::StartOp collective) const {
-  int64_t size = 1;
-  for (const StringRef axis : collective.getAxesAttr().getAsValueRange<StringAttr>())
-    size *= mesh[axisIndex(axis)].getSize();
-  return size;
-}
-
-std::string Tables::printSlots() const {
+std::string printSlots(const Numbering &numbering) {
   std::string text = "namespace slot {\n";
-  for (auto [state, first] : firstSlots)
-    text += render("constexpr int {0} = {1};\n", slotName(state), first);
+  for (auto [state, first] : numbering.firstSlots)
+    text += render("constexpr int {0} = {1};\n", numbering.slotName(state), first);
   return text + "} // namespace slot\n\n";
 }
 
-template <class Range> std::string Tables::array(StringRef type, const Range &items) {
-  if (items.empty())
-    return "{}";
-  std::string initializer = braced(items);
-  if constexpr (std::is_convertible_v<decltype(*items.begin()), std::string>)
-    initializer = "{\n" + llvm::join(items, ",\n") + ",\n}";
-  const auto [entry, isNew] =
-      arrayNames.try_emplace(type.str() + initializer, identifier(type, arrayNames.size()));
-  if (isNew)
-    arrays += render("constexpr {0} {1}s[] = {2};\n", type, entry->second, initializer);
-  return entry->second + "s";
-}
-
-SmallVector<std::string> Tables::tensorRows(StateOp state, StringRef role, const Extent &extent,
-                                            StringRef rest) {
-  SmallVector<std::string> splits;
-  for (const auto &[axis, dimension] : extent.splits)
-    splits.push_back(render("{{{0}, {1}}", axis, dimension));
-  const std::string shapes[] = {array("Index", extent.shape), array("Index", extent.view),
-                                array("Split", splits)};
-  SmallVector<std::string> rows;
-  for (const int64_t member : llvm::seq(state.getMemberCount()))
-    rows.push_back(
-        render("{{{0}, TensorRole::{1}, {2}, {3}, {4}, {5}}", quoted(nameOf(state, member)), role,
-               elementType(state.getTensorType().getElementType()),
-               firstSlots.lookup(state) + member, llvm::join(ArrayRef(shapes), ", "), rest));
-  return rows;
-}
-
-std::string Tables::tensors() {
-  SmallVector<std::string> rows;
-  for (StateOp state : llvm::make_first_range(firstSlots))
-    if (const std::optional<StringRef> role = roleOf(state))
-      rows.append(tensorRows(state, isPulled(state) ? "Copy" : *role, savedExtentOf(state),
-                             startOf(state)));
-  return array("Tensor", rows);
-}
-
-std::string Tables::gradients() {
-  SmallVector<std::string> rows;
-  for (StateOp state : llvm::make_first_range(firstSlots)) {
-    if (state.getKind() != StateKind::Accumulator || !state.getWeight() ||
-        state->hasAttr(dist::onServerName))
-      continue;
-    auto weight = symbols.lookup<StateOp>(state.getWeightAttr().getAttr());
-    Extent extent = extentOf(state);
-    extent.shape = Shape(weight.getStoredShape());
-    if (weight.getKind() == StateKind::Weight && weight.getNames() == state.getNames())
-      rows.append(tensorRows(state,
-                             state->hasAttr(dist::scatteredName) ? "ScatteredGradient" : "Gradient",
-                             extent, "0"));
-  }
-  return array("Tensor", rows);
-}
-
-std::string Tables::sync() {
-  const auto method = module->getAttrOfType<StringAttr>(dist::methodName);
-  if (!method)
-    return "{}";
-  const auto number = [&](StringRef name) {
-    return module->getAttrOfType<IntegerAttr>(name).getInt();
-  };
-  const std::string lists[] = {array("Route", routeRows(dist::pushName)),
-                               array("Route", routeRows(dist::pullName)),
-                               array("int", rankSlots())};
-  return render("{{{0}, {1}, {2}, {3}}", quoted(method), number(dist::periodName),
-                number(dist::lastPhaseName), llvm::join(ArrayRef(lists), ", "));
-}
-
-std::string Tables::activations() {
-  SmallVector<std::string> rows;
-  for (auto [state, slot] : firstSlots)
-    if (auto shape = state->getAttrOfType<DenseI64ArrayAttr>(activationName))
-      rows.push_back(render("{{{0}, {1}, {2}}", quoted(nameOf(state)), slot,
-                            array("Index", shape.asArrayRef())));
-  return array("Activation", rows);
-}
-
-std::string Tables::ports(StateKind kind) {
-  SmallVector<std::string> rows;
-  for (auto [state, slot] : firstSlots)
-    if (state.getKind() == kind && !state->hasAttr(activationName))
-      rows.push_back(render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}}", quoted(nameOf(state)),
-                            state.getFallbackAttr() ? quoted(state.getFallbackAttr()) : "nullptr",
-                            elementType(state.getTensorType().getElementType()), slot,
-                            array("Index", state.getStoredShape().drop_front()),
-                            state.getIndexLimit().value_or(0), state.getIsLabel()));
-  return array("Port", rows);
-}
-
-std::string Tables::scalars(StateKind kind) {
-  SmallVector<std::string> rows;
-  for (auto [state, slot] : firstSlots)
-    if (state.getKind() == kind)
-      for (const int64_t member : llvm::seq(state.getMemberCount()))
-        rows.push_back(render("{{{0}, {1}}", quoted(nameOf(state, member)), slot + member));
-  return array("Scalar", rows);
-}
-
-std::string Tables::pipelineRank(dist::ScheduleOp schedule, exec::ArenaOp arena) {
-  auto numbered = [&](ArrayRef<FlatSymbolRefAttr> names) {
-    return array("int", llvm::map_to_vector(names, [&](FlatSymbolRefAttr name) {
-                   return scheduled
-                       .try_emplace(symbols.lookup<func::FuncOp>(name.getAttr()), scheduled.size())
-                       .first->second;
-                 }));
-  };
-  SmallVector<std::string> placements;
-  for (const exec::SlotAttr slot : arena.getSlots().getAsRange<exec::SlotAttr>()) {
-    auto state = symbols.lookup<StateOp>(slot.getState().getAttr());
-    placements.push_back(render("{{{0}, {1}, {2}, {3}, {4}{5}}",
-                                firstSlots.lookup(state) + slot.getMember(), slot.getOffset(),
-                                slot.getBytes(), slot.getCopies(), numbered(slot.getUsers()),
-                                state->hasAttr(dist::offloadedName) ? ", true" : ""));
-  }
-  const auto rowsOf = [&](ArrayAttr table) {
-    SmallVector<std::string> rows;
-    for (const dist::RowAttr row : table.getAsRange<dist::RowAttr>())
-      rows.push_back(render("{{{0}, {1}}", row.getRepeat(), numbered(row.getFunctions())));
-    return array("Row", rows);
-  };
-  const std::string placed = array("Placement", placements);
-  std::string fields =
-      render(".arenaBytes = {0}, .scratchOffset = {1}, .placements = {2}, .schedule = {3}",
-             arena.getBytes(), arena.getScratchOffset(), placed, rowsOf(schedule.getRows()));
-  fields += render(", .hostBytes = {0}", arena.getHostBytes());
-  if (const ArrayAttr evaluation = schedule.getEvaluationAttr())
-    fields += ", .evaluation = " + rowsOf(evaluation);
-  if (const std::optional<ArrayRef<double>> seconds = schedule.getPredicted())
-    fields += ", .predicted = " + braced(*seconds);
-  return "{" + fields + "}";
-}
-
-std::string Tables::printProgram(const ProgramLabels &labels) {
-  SmallVector<std::string> ranks;
-  for (auto [schedule, arena] :
-       llvm::zip(module.getOps<dist::ScheduleOp>(), module.getOps<exec::ArenaOp>()))
-    ranks.push_back(pipelineRank(schedule, arena));
-  const auto groupRows = llvm::map_to_vector(groups, [&](std::pair<ArrayAttr, Attribute> group) {
-    auto axes = llvm::map_to_vector(group.first.getAsValueRange<StringAttr>(),
-                                    [&](StringRef axis) { return axisIndex(axis); });
-    llvm::sort(axes);
-    const std::string along = array("int", axes);
-    return render("{{{0}, {1}}", along,
-                  group.second ? array("int", cast<DenseI64ArrayAttr>(group.second).asArrayRef())
-                               : "{}");
-  });
-  uint64_t channelCount = 0;
-  module.walk(
-      [&](exec::StartOp start) { channelCount = std::max(channelCount, start.getChannel() + 1); });
-
-  StateOp input = statesOf(module, StateKind::Input).front();
-  const ArrayRef<int64_t> shape = input.getStoredShape();
-  const bool holdsTokens = shape.size() == 2 && input.getIndexLimit();
-  const std::pair<StringRef, std::string> fields[] = {
-      {"model", quoted(labels.model)},
-      {"strategy", quoted(labels.strategy)},
-      {"optimizer", labels.optimizer.empty() ? "nullptr" : quoted(labels.optimizer)},
-      {"batchSize", std::to_string(shape[0])},
-      {"microBatchSize", std::to_string(shape[0] / dist::axisSize(module, dist::microAxis) /
-                                        dist::axisSize(module, dist::dataAxis) /
-                                        dist::axisSize(module, dist::expertAxis))},
-      {"tokensPerSample", std::to_string(holdsTokens ? shape[1] : 0)},
-      {"slotCount", std::to_string(slotCount)},
-      {"channelCount", std::to_string(channelCount)},
-      {"mesh", array("MeshAxis", llvm::map_to_vector(mesh,
-                                                     [](dist::AxisAttr axis) {
-                                                       return render("{{{0}, {1}}",
-                                                                     quoted(axis.getName()),
-                                                                     axis.getSize());
-                                                     }))},
-      {"groups", array("Group", groupRows)},
-      {"tensors", tensors()},
-      {"inputs", ports(StateKind::Input)},
-      {"outputs", ports(StateKind::Output)},
-      {"settings", scalars(StateKind::Setting)},
-      {"metrics", scalars(StateKind::Metric)},
-      {"functions", array("Function", llvm::map_to_vector(llvm::make_first_range(scheduled),
-                                                          [&](func::FuncOp function) {
-                                                            return functionName(function);
-                                                          }))},
-      {"pipelineRanks", array("PipelineRank", ranks)},
-      {"functionNames", array("Name", llvm::map_to_vector(llvm::make_first_range(scheduled),
-                                                          [](func::FuncOp function) {
-                                                            return quoted(function.getSymName());
-                                                          }))},
-      {"gradients", gradients()},
-      {"activations", activations()},
-      {"classWeights", classWeightsOf(module)},
-      {"sync", sync()}};
-  std::string text = arrays + "\nconstexpr Program program{\n";
-  for (const auto &[name, value] : fields)
-    text += render(".{0} = {1},\n", name, value);
-  return text + "};\n";
+std::string printProgram(ModuleOp module, const Numbering &numbering, const ProgramLabels &labels) {
+  return ProgramPrinter(module, numbering).print(labels);
 }
 
 } // namespace partita::emit

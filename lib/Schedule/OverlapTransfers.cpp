@@ -1,5 +1,4 @@
-// Lets computation run while transfers are under way, and makes small transfers into few large
-// ones.
+// Lets computation run while transfers are under way, and joins small transfers into large ones.
 #include "partita/Schedule/Passes.h"
 
 using namespace mlir;

@@ -1,6 +1,8 @@
 // Evaluates each member of a kernel at one point of its loop nest.
 #include "Scalarize.h"
 
+#include "dialects/Exec/Walks.h"
+
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 #include <map>
@@ -176,13 +178,9 @@ private:
   /// Without reductions, a row is the longest run of inner loops that every access walks evenly.
   static unsigned outerLoopsOf(exec::KernelOp kernel) {
     SmallVector<Layout> walks;
-    for (Operation &op : *kernel.getBody()) {
-      if (auto index = dyn_cast<exec::IndexOp>(op))
-        walks.push_back({Shape(kernel.getLoops()), Shape(index.getStrides())});
-      for (const Value operand : op.getOperands())
-        if (isa<MemRefType>(operand.getType()))
-          walks.push_back(Layout::of(operand));
-    }
+    for (Operation &op : *kernel.getBody())
+      if (const std::optional<Layout> walk = exec::walkOf(&op))
+        walks.push_back(*walk);
     unsigned outer = 0;
     while (llvm::any_of(walks, [&](const Layout &walk) {
       return walk.part(outer, walk.shape.size() - outer).collapsed().shape.size() > 1;

@@ -1,0 +1,19 @@
+// How each state lies over the ranks.
+#pragma once
+
+#include "Numbering.h"
+
+namespace partita::emit {
+
+/// As in `runtime::Tensor`.
+struct Extent {
+  graph::Shape shape, view;
+  /// Axes and dimensions.
+  llvm::SmallVector<std::pair<size_t, int64_t>> splits;
+};
+
+Extent extentOf(graph::StateOp state, const Numbering &numbering);
+/// With a dimension in front for each axis along which the ranks have a state of their own.
+Extent savedExtentOf(graph::StateOp state, const Numbering &numbering);
+
+} // namespace partita::emit
