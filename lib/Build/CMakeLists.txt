@@ -1,1 +1,3 @@
-partita_library(PartitaBuild SOURCES Executable.cpp Installation.cpp Project.cpp Staging.cpp)
+partita_library(PartitaBuild
+  SOURCES Descriptions.cpp Executable.cpp Installation.cpp Project.cpp
+  LINK PartitaFiles)

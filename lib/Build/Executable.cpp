@@ -1,7 +1,8 @@
 // Runs a target's compiler on a generated source text.
-#include "lib/Build/Installation.h"
-#include "lib/Build/Staging.h"
+#include "Descriptions.h"
 #include "partita/Build/Build.h"
+#include "partita/Build/Installation.h"
+#include "partita/Files/Writing.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -53,7 +54,7 @@ Error buildWithPrebuiltRuntime(StringRef source, Target target, StringRef stagin
   SmallVector<StringRef> words(command->begin(), command->end());
   replace(words, StringRef("<source>"), StringRef(sourcePath));
   replace(words, StringRef("<output>"), StringRef(builtPath));
-  if (Error error = writeText(sourcePath, source))
+  if (Error error = writeFile(sourcePath, source))
     return error;
   return runCompiler(words, (staging + "/log").str());
 }
@@ -67,7 +68,7 @@ Error buildWithOwnRuntime(StringRef source, StringRef processor, StringRef stagi
   ErrorOr<std::string> cmake = sys::findProgramByName("cmake", {toolchain + "/bin"});
   if (!cmake && !(cmake = sys::findProgramByName("cmake")))
     return createStringError("--cpu needs cmake, which is not on PATH\n"
-                             "note: install it, or use --emit source and build that elsewhere");
+                             "install it, or use --emit source and build that elsewhere");
   // Two ranks make the project insist on MPI, which all executables have.
   if (Error error = writeProject(source, Target::Cpu, 2, "program", project, processor))
     return error;
@@ -95,7 +96,7 @@ Error checkProcessor(StringRef processor, Target target) {
   if (machine.isX86() ? is_contained(known, processor) : all_of(processor, isPlain))
     return Error::success();
   return createStringError("--cpu: '" + processor +
-                           "' is no processor\nnote: give a name that -march takes, such as "
+                           "' is no processor\ngive a name that -march takes, such as "
                            "x86-64-v3 (AVX2), x86-64-v4 (AVX-512), znver4 or sapphirerapids");
 }
 

@@ -1,7 +1,7 @@
 // Writes the folder of `--emit source`.
-#include "lib/Build/Installation.h"
-#include "lib/Build/Staging.h"
+#include "Descriptions.h"
 #include "partita/Build/Build.h"
+#include "partita/Files/Writing.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -97,7 +97,7 @@ Error copyLibraries(Target target, const std::string &destination) {
           return name.starts_with("cudnn_frontend") || name == "cudnn_backend_base.h";
         }))
       return error;
-  return writeText(destination + "/README", thirdPartyNotice);
+  return writeFile(destination + "/README", thirdPartyNotice);
 }
 
 Error checkReplaceable(StringRef folder, ArrayRef<StringRef> entries) {
@@ -148,10 +148,10 @@ Error writeProject(StringRef source, Target target, int64_t ranks, StringRef pro
     const std::string project = (staging + "/project").str();
     if (Error error = checkWrite(folder, sys::fs::create_directory(project)))
       return error;
-    if (Error error = writeText(project + "/CMakeLists.txt",
+    if (Error error = writeFile(project + "/CMakeLists.txt",
                                 cmakeLists(target, ranks, programName, processor)))
       return error;
-    if (Error error = writeText(project + "/" + sourceFileName(target), source))
+    if (Error error = writeFile(project + "/" + sourceFileName(target), source))
       return error;
     if (Error error = copyRuntime(target, project + "/runtime"))
       return error;

@@ -4,9 +4,11 @@ file(READ Page.html page)
 file(CONFIGURE OUTPUT Page.html.inc CONTENT "R\"page(@page@)page\"" @ONLY)
 
 partita_library(PartitaDriver
-  SOURCES Compilation.cpp Compile.cpp Differences.cpp Driver.cpp JobFlags.cpp Messages.cpp
-          Options.cpp Page.cpp Planning.cpp Report.cpp SyncFlags.cpp Verify.cpp
-  LINK CLI11::CLI11 PartitaBuild PartitaEmit PartitaExport PartitaImport PartitaSearch)
-target_sources(PartitaDriver PRIVATE HandOver.cpp JobFile.cpp)
+  SOURCES ByteSizes.cpp Compilation.cpp Compile.cpp Differences.cpp Driver.cpp HandOver.cpp
+          JobFile.cpp JobFlags.cpp Messages.cpp Options.cpp Page.cpp Planning.cpp Report.cpp
+          SyncFlags.cpp Verify.cpp
+  LINK CLI11::CLI11 PartitaBuild PartitaEmit PartitaExport PartitaFiles PartitaImport
+       PartitaInspect PartitaModel PartitaPipeline PartitaSearch)
 set_source_files_properties(Options.cpp PROPERTIES COMPILE_DEFINITIONS PARTITA_VERSION="${PROJECT_VERSION}")
+# Flags are checked by the same code that executables use.
 target_include_directories(PartitaDriver PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)

@@ -4,10 +4,10 @@
 #include "Messages.h"
 #include "SyncFlags.h"
 #include "dialects/Graph/Graph.h"
-#include "lib/Export/QuantizableNodes.h"
-#include "lib/Import/Model.h"
 #include "partita/Build/Build.h"
 #include "partita/Emit/Source.h"
+#include "partita/Files/Writing.h"
+#include "partita/Model/QuantizableNodes.h"
 #include "partita/Plan/PlanFile.h"
 #include "partita/Sync/Passes.h"
 
@@ -23,36 +23,35 @@ namespace fs = llvm::sys::fs;
 namespace partita::driver {
 
 namespace {
-constexpr llvm::StringLiteral weightsSuffix = ".weights", serverSuffix = ".server";
+constexpr llvm::StringLiteral weightsSuffix = ".weights", serverSuffix = ".server",
+                              draftSuffix = ".partial";
 
 /// The tensors that go into the weights file. A program that trains can do without those whose
 /// bytes are absent, as it can draw them or be given them.
-ImportedModel tensorsToWrite(const ModelFile &file, const ImportedModel &imported, const Job &job) {
-  ImportedModel kept;
-  llvm::copy_if(imported.states, std::back_inserter(kept.states), [&](const StoredTensor &state) {
-    return !job.trains() || file.model().findInitializer(state.initializer)->present;
+std::vector<StoredTensor> tensorsToWrite(const model::Model &model, ArrayRef<StoredTensor> states,
+                                         const Job &job) {
+  std::vector<StoredTensor> kept;
+  llvm::copy_if(states, std::back_inserter(kept), [&](const StoredTensor &state) {
+    return !job.trains() || model.findInitializer(state.initializer)->present;
   });
-  if (const size_t absent = imported.states.size() - kept.states.size())
+  if (const size_t absent = states.size() - kept.size())
     printNote(llvm::formatv("the program lacks the values of {0} tensor{1}: run it with --weights "
                             "FILE, or with --init to train from random ones",
                             absent, absent == 1 ? "" : "s"));
   return kept;
 }
 
-/// Writes the weights under another name, and gives them theirs only once `writeProgram` is done,
-/// so that a failure leaves an earlier program with its own weights.
-LogicalResult writeWithWeights(const ModelFile &file, const ImportedModel &imported,
-                               const Twine &draft, const Twine &path,
-                               function_ref<llvm::Error()> writeProgram) {
-  const auto removeDraft = llvm::make_scope_exit([&] { (void)fs::remove(draft); });
-  if (failed(writeWeights(file, imported, draft.str())) || failed(report(writeProgram())))
-    return failure();
-  const std::error_code code = fs::rename(draft, path);
-  return code ? report(llvm::createFileError(path, code)) : success();
+LogicalResult checkSparesModel(const model::Model &model, StringRef output) {
+  const std::optional<std::string> own = model.findOwnFile(output);
+  if (!own)
+    return success();
+  return report(refusal(output + " would overwrite the model" +
+                        (*own == model.path ? "" : "'s external data") +
+                        "\nchoose another name for the output"));
 }
 
 /// The job with what its adaptation implies for this model.
-llvm::Expected<Job> adapt(Job job, const importer::Model &model) {
+llvm::Expected<Job> adapt(Job job, const model::Model &model) {
   Adaptation &adaptation = job.adaptation;
   if (!adaptation.lora.empty())
     job.freeze.emplace_back("*");
@@ -61,7 +60,7 @@ llvm::Expected<Job> adapt(Job job, const importer::Model &model) {
                    "a checkpoint does not say that frozen weights were untied, so an export would "
                    "change every copy");
   if (!adaptation.quantize.empty())
-    for (const auto &node : exporter::findQuantizableNodes(model, importer::Dataflow(model)))
+    for (const auto &node : model::findQuantizableNodes(model, model::Dataflow(model)))
       adaptation.quantizableNodes.push_back(node.use.node->name.str());
   return job;
 }
@@ -82,11 +81,12 @@ llvm::json::Value describeAdaptation(const Adaptation &adaptation) {
 
 FailureOr<Compilation> Compilation::open(const Options &options, MLIRContext &context,
                                          const PhaseObserver &observer) {
-  FailureOr<ModelFile> file = ModelFile::open(options.model, context);
-  if (failed(file))
+  FailureOr<model::Model> file = model::Model::open(options.model, context);
+  if (failed(file) || failed(checkSparesModel(*file, options.output)) ||
+      failed(checkSparesModel(*file, options.pageFile)))
     return failure();
   Job adapted;
-  if (failed(report(adapt(options.job, file->model()).moveInto(adapted))))
+  if (failed(report(adapt(options.job, *file).moveInto(adapted))))
     return failure();
   FailureOr<ImportedModel> imported = importModel(*file, adapted);
   if (failed(imported))
@@ -169,15 +169,26 @@ FailureOr<std::string> Compilation::sourceOf(const Realization &realization, Tar
                      options.job.trains() ? nameOf(options.job.optimizer).str() : ""});
 }
 
+LogicalResult Compilation::writeWithWeights(const std::string &draft, const std::string &path,
+                                            function_ref<llvm::Error()> writeProgram) const {
+  if (failed(checkSparesModel(model, path)))
+    return failure();
+  const auto removeDraft = llvm::make_scope_exit([&] { (void)fs::remove(draft); });
+  if (failed(writeWeights(model, tensorsToWrite(model, imported.states, options.job), draft)) ||
+      failed(report(writeProgram())))
+    return failure();
+  return report(checkWrite(path, fs::rename(draft, path)));
+}
+
 LogicalResult Compilation::writeExecutable(const Realization &realization, Target target,
                                            StringRef path) const {
   const FailureOr<std::string> source = sourceOf(realization, target);
   if (failed(source))
     return failure();
-  if (failed(writeWithWeights(file, tensorsToWrite(file, imported, options.job),
-                              path + weightsSuffix + ".partial", path + weightsSuffix, [&] {
-                                return buildExecutable(*source, target, path, options.processor);
-                              })))
+  const std::string weights = (path + weightsSuffix).str();
+  if (failed(writeWithWeights(weights + draftSuffix.str(), weights, [&] {
+        return buildExecutable(*source, target, path, options.processor);
+      })))
     return failure();
   if (!realization.servers || target == Target::Cpu)
     return success();
@@ -188,9 +199,7 @@ LogicalResult Compilation::writeExecutable(const Realization &realization, Targe
   if (failed(forServers) || failed(report(buildExecutable(*forServers, Target::Cpu, server))))
     return failure();
   (void)fs::remove(link);
-  const std::error_code code =
-      fs::create_link(llvm::sys::path::filename(path) + weightsSuffix, link);
-  return code ? report(llvm::createFileError(link, code)) : success();
+  return report(checkWrite(link, fs::create_link(llvm::sys::path::filename(weights), link)));
 }
 
 LogicalResult Compilation::writeSource(const Realization &realization, StringRef folder) const {
@@ -202,9 +211,11 @@ LogicalResult Compilation::writeSource(const Realization &realization, StringRef
     return writeProject(*source, options.target, realization.rankCount(), name, folder,
                         options.processor);
   };
-  return writeWithWeights(file, tensorsToWrite(file, imported, options.job),
-                          folder.rtrim('/') + weightsSuffix + ".partial",
-                          folder + "/" + name + weightsSuffix, writeAll);
+  // A folder that exists may be on another file system than its parent.
+  const std::string weights = (folder + "/" + name + weightsSuffix).str();
+  const std::string beside =
+      fs::is_directory(folder) ? weights : (folder.rtrim('/') + weightsSuffix).str();
+  return writeWithWeights(beside + draftSuffix.str(), weights, writeAll);
 }
 
 } // namespace partita::driver

@@ -24,15 +24,19 @@ public:
   [[nodiscard]] Subject subject() const;
 
 private:
-  Compilation(const Options &options, ModelFile file, ImportedModel imported)
-      : options(options), file(std::move(file)), imported(std::move(imported)) {}
+  Compilation(const Options &options, model::Model model, ImportedModel imported)
+      : options(options), model(std::move(model)), imported(std::move(imported)) {}
 
   mlir::LogicalResult checkPorts() const;
   [[nodiscard]] mlir::FailureOr<std::string> sourceOf(const Realization &realization,
                                                       Target target) const;
+  /// Writes the weights as `draft`, and renames that to `path` only once `writeProgram` is done, so
+  /// that a failure leaves an earlier program with its own weights.
+  mlir::LogicalResult writeWithWeights(const std::string &draft, const std::string &path,
+                                       llvm::function_ref<llvm::Error()> writeProgram) const;
 
   Options options;
-  ModelFile file;
+  model::Model model;
   ImportedModel imported;
 };
 

@@ -1,9 +1,11 @@
 // `partita plan` and `partita compile`.
+#include "ByteSizes.h"
 #include "Commands.h"
 #include "Compilation.h"
 #include "Messages.h"
 #include "Report.h"
 #include "partita/Build/Build.h"
+#include "partita/Files/Writing.h"
 #include "partita/Plan/PlanFile.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -33,7 +35,7 @@ public:
     if (const std::error_code code = fs::create_directories(folder))
       return llvm::createFileError(folder, code);
     for (const auto &[file, text] : texts)
-      if (llvm::Error error = writeFile((folder + "/" + file).str(), text))
+      if (llvm::Error error = writeFile(folder + "/" + file, text))
         return error;
     return llvm::Error::success();
   }
@@ -42,7 +44,7 @@ private:
   std::vector<std::pair<std::string, std::string>> texts;
 };
 
-llvm::Error checkOutput(const Options &options, StringRef flag, StringRef path, bool isFolder) {
+llvm::Error checkOutput(StringRef flag, StringRef path, bool isFolder) {
   if (path.empty())
     return llvm::Error::success();
   const std::string given = (flag + " " + path).str();
@@ -51,8 +53,6 @@ llvm::Error checkOutput(const Options &options, StringRef flag, StringRef path, 
     return refusal(given + ": the folder " + parent + " does not exist");
   if (fs::exists(path) && fs::is_directory(path) != isFolder)
     return refusal(given + (isFolder ? " is a file, and this output is a folder" : " is a folder"));
-  if (fs::equivalent(path, options.model))
-    return refusal(given + " would overwrite the model");
   return llvm::Error::success();
 }
 
@@ -82,8 +82,8 @@ Status conclude(const Options &options, const Compilation &compilation, const Pl
 } // namespace
 
 Status runPlan(const Options &options, MLIRContext &context) {
-  if (failed(report(checkOutput(options, "-o", options.output, false))) ||
-      failed(report(checkOutput(options, "--html", options.pageFile, false))))
+  if (failed(report(checkOutput("-o", options.output, false))) ||
+      failed(report(checkOutput("--html", options.pageFile, false))))
     return Status::BadInput;
   const FailureOr<Compilation> compilation = Compilation::open(options, context);
   const FailureOr<Planned> planned =
@@ -105,8 +105,7 @@ Status runPlan(const Options &options, MLIRContext &context) {
 }
 
 Status runCompile(const Options &options, MLIRContext &context) {
-  if (failed(
-          report(checkOutput(options, "-o", options.output, options.emit != Emit::Executable))) ||
+  if (failed(report(checkOutput("-o", options.output, options.emit != Emit::Executable))) ||
       failed(report(checkProcessor(options.processor, options.target))) ||
       (options.emit == Emit::Executable && failed(report(checkTargetIsBuilt(options.target)))))
     return Status::BadInput;

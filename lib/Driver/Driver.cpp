@@ -4,7 +4,7 @@
 #include "Commands.h"
 #include "Messages.h"
 #include "partita/Export/Export.h"
-#include "partita/Import/Inspection.h"
+#include "partita/Inspect/Inspection.h"
 #include "partita/Pipeline/Pipeline.h"
 
 using namespace mlir;
@@ -15,7 +15,7 @@ namespace {
 using namespace driver;
 
 Status runInspect(const Options &options, MLIRContext &context) {
-  const FailureOr<ModelFile> file = ModelFile::open(options.model, context);
+  const FailureOr<model::Model> file = model::Model::open(options.model, context);
   const FailureOr<Inspection> inspection =
       failed(file) ? FailureOr<Inspection>() : inspectModel(*file, options.job);
   if (failed(inspection))
@@ -28,7 +28,7 @@ Status runInspect(const Options &options, MLIRContext &context) {
 }
 
 Status runExport(const Options &options, MLIRContext &context) {
-  const FailureOr<ModelFile> file = ModelFile::open(options.model, context);
+  const FailureOr<model::Model> file = model::Model::open(options.model, context);
   return failed(file) || failed(exportModel(*file, options.run, options.output, options.exporting))
              ? Status::BadInput
              : Status::Done;

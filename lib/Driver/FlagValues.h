@@ -1,6 +1,8 @@
 // What flags may hold: a count within bounds, or one of a few names.
 #pragma once
 
+#include "partita/runtime/Counts.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -10,20 +12,7 @@ namespace partita::driver {
 
 constexpr int64_t largestSize = int64_t{1} << 24;
 
-/// Also rewrites the number in plain digits, since CLI11 would read 010 as octal.
-inline CLI::Validator count(int64_t most = largestSize) {
-  return {[most](std::string &text) {
-            llvm::StringRef digits = llvm::StringRef(text).trim();
-            digits.consume_front("+");
-            int64_t value = 0;
-            if (digits.getAsInteger(digits.starts_with_insensitive("0x") ? 0 : 10, value) ||
-                value < 1 || value > most)
-              return "'" + text + "' is not a whole number from 1 to " + std::to_string(most);
-            text = std::to_string(value);
-            return std::string();
-          },
-          ""};
-}
+inline CLI::Validator count(int64_t most = largestSize) { return runtime::count(1, most); }
 
 template <class Value> using Names = std::vector<std::pair<llvm::StringRef, Value>>;
 

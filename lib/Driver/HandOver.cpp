@@ -2,7 +2,7 @@
 // its exit status and its place in an MPI job.
 #include "Commands.h"
 #include "Messages.h"
-#include "lib/Build/Installation.h"
+#include "partita/Build/Installation.h"
 
 #include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"

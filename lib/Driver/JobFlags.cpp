@@ -1,8 +1,8 @@
 // Declares and parses the flags that describe a job.
 #include "JobFlags.h"
 
+#include "ByteSizes.h"
 #include "FlagValues.h"
-#include "Messages.h"
 #include "SyncFlags.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -64,8 +64,7 @@ void parseClassWeights(Job &job, llvm::StringRef list) {
   }
 }
 
-void addAdaptationFlags(CLI::App &app, Options &options) {
-  Adaptation &adaptation = options.job.adaptation;
+void addAdaptationFlags(CLI::App &app, Adaptation &adaptation) {
   addList(app, "--lora", adaptation.lora, "Weights that get adapters, while all others are frozen")
       ->needs("--loss");
   app.add_option("--lora-rank", adaptation.loraRank, "The adapters' rank. Default 8")
@@ -83,11 +82,8 @@ void addAdaptationFlags(CLI::App &app, Options &options) {
       ->type_name("NUMBER");
   addList(app, "--sparse", adaptation.sparse, "Weights to prune to two of every four")
       ->needs("--loss");
-  // From the second step on, a last bit can move an activation by a whole level. So `verify`
-  // compares one step, unless --steps, which is read later, asks for more.
   addList(app, "--quantize", adaptation.quantize, "Weights whose layers train as if in 8 bits")
-      ->needs("--loss")
-      ->each([&options](const std::string &) { options.steps = 1; });
+      ->needs("--loss");
 }
 } // namespace
 
@@ -129,7 +125,7 @@ void addJobFlags(CLI::App &app, Options &options) {
   addSyncFlags(app, job.sync);
   addChoice(app, "--precision", job.precision, precisions(), "The type of contractions");
   addList(app, "--keep-fp32", job.keepFp32, "Nodes that stay in fp32 under a lower precision");
-  addAdaptationFlags(app, options);
+  addAdaptationFlags(app, job.adaptation);
 
   const auto parsePins = [&options](const std::string &text) {
     llvm::Expected<Pins> pins = Pins::parse(text);

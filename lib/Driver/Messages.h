@@ -15,12 +15,4 @@ mlir::LogicalResult report(llvm::Error error);
 /// Messages name their file and node themselves, so locations are left out.
 void printDiagnostic(mlir::Diagnostic &diagnostic);
 
-/// As in "1.5 GiB".
-std::string formatBytes(int64_t bytes);
-/// Takes a number and an optional unit, binary (MiB) or decimal (MB).
-std::optional<int64_t> parseBytes(llvm::StringRef text);
-
-/// Replaces a file all at once, or not at all.
-llvm::Error writeFile(llvm::StringRef path, llvm::StringRef contents);
-
 } // namespace partita::driver

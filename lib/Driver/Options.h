@@ -35,7 +35,7 @@ struct Options {
 
   /// For `verify`.
   std::string data;
-  int64_t steps = 3;
+  std::optional<int64_t> steps;
   /// For `export`.
   std::string run;
   ExportOptions exporting;

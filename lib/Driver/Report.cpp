@@ -1,7 +1,7 @@
 // A plan for people, and as JSON.
 #include "Report.h"
 
-#include "Messages.h"
+#include "ByteSizes.h"
 #include "SyncFlags.h"
 #include "partita/Plan/PlanFile.h"
 

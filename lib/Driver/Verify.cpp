@@ -29,6 +29,11 @@ double toleranceOf(Precision precision) {
   return precision == Precision::Fp32 ? 1e-3 : precision == Precision::Fp16 ? 2e-2 : 1e-1;
 }
 
+/// Under --quantize, from the second step on, a last bit can move an activation by a whole level.
+int64_t stepsOf(const Options &options) {
+  return options.steps.value_or(options.job.adaptation.quantize.empty() ? 3 : 1);
+}
+
 /// Compiles into `folder`, and runs with that as the output.
 Status compileAndRun(const Options &options, const Compilation &compilation,
                      const Realization &realization, Target target, const std::string &folder) {
@@ -41,7 +46,7 @@ Status compileAndRun(const Options &options, const Compilation &compilation,
   if (failed(compilation.writeExecutable(realization, target, program)))
     return Status::BadInput;
   const std::string ranks = std::to_string(realization.plan.strategy.rankCount());
-  const std::string steps = std::to_string(options.steps);
+  const std::string steps = std::to_string(stepsOf(options));
   SmallVector<StringRef> command{*mpirun, "--map-by", ":OVERSUBSCRIBE", "--bind-to", "none",
                                  "-n",    ranks,      program,          "--data",    options.data,
                                  "--out", folder};
@@ -77,7 +82,7 @@ compareRuns(const Options &options, const std::string &planned, const std::strin
   std::vector<Difference> all;
   SmallVector<std::string> files{"/outputs.safetensors"};
   if (options.job.trains()) {
-    const std::string checkpoint = llvm::formatv("/checkpoint-{0:D8}/", options.steps);
+    const std::string checkpoint = llvm::formatv("/checkpoint-{0:D8}/", stepsOf(options));
     files = {checkpoint + "weights.safetensors", checkpoint + "optimizer.safetensors"};
     for (const StringRef metric : {"loss", "grad_norm"}) {
       Difference &difference = all.emplace_back(Difference{metric.str()});

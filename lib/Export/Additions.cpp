@@ -1,10 +1,10 @@
 // The arithmetic is that of lib/Train/AddAdapters.cpp and Sparsify.cpp, in float32.
-#include "lib/Export/Additions.h"
+#include "Additions.h"
 
 #include "dialects/Graph/Additions.h"
 
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 
 namespace partita::exporter {
 

@@ -1,5 +1,5 @@
 // Finds a checkpoint, and checks its header, manifest and checksums.
-#include "lib/Export/Checkpoint.h"
+#include "Checkpoint.h"
 
 #include "dialects/Graph/Additions.h"
 #include "partita/runtime/Hash.h"
@@ -10,7 +10,7 @@
 #include "llvm/Support/Path.h"
 
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 namespace fs = llvm::sys::fs;
 namespace json = llvm::json;
 
@@ -35,54 +35,22 @@ std::optional<std::string> findFolder(StringRef run) {
   return newest ? std::optional(newest->second) : std::nullopt;
 }
 
-std::optional<Checkpoint::Tensor> parseEntry(const json::Value &entry, uint64_t dataStart,
-                                             uint64_t fileSize) {
-  Checkpoint::Tensor tensor{DataType::Undefined};
-  std::string type;
-  std::vector<uint64_t> range;
-  json::Path::Root root;
-  json::ObjectMapper fields(entry, root);
-  if (!fields || !fields.map("dtype", type) || !fields.map("shape", tensor.shape) ||
-      !fields.map("data_offsets", range) || range.size() != 2 || !checkedElementCount(tensor.shape))
-    return std::nullopt;
-  for (const DataType each :
-       {DataType::Float, DataType::Double, DataType::Float16, DataType::BFloat16, DataType::Bool})
-    if (safetensorsNameOf(each) == type)
-      tensor.type = each;
-  tensor.offset = dataStart + range[0];
-  tensor.byteCount = elementCount(tensor.shape) * bytesOf(tensor.type);
-  const bool fits = range[0] <= range[1] && range[1] <= fileSize - dataStart &&
-                    range[1] - range[0] == tensor.byteCount;
-  return isSupported(tensor.type) && fits ? std::optional(tensor) : std::nullopt;
-}
-
 llvm::Error readHeader(Checkpoint &checkpoint) {
-  const auto file = llvm::MemoryBuffer::getFile(checkpoint.path, /*IsText=*/false,
-                                                /*RequiresNullTerminator=*/false);
-  if (!file)
-    return llvm::errorCodeToError(file.getError());
-  const StringRef contents = (*file)->getBuffer();
-  constexpr size_t prefix = sizeof(uint64_t);
-  const uint64_t length =
-      contents.size() < prefix ? 0 : llvm::support::endian::read64le(contents.data());
-  const auto header = llvm::expectedToOptional(json::parse(contents.substr(prefix, length)));
-  const json::Object *entries = header ? header->getAsObject() : nullptr;
-  const json::Object *metadata = entries ? entries->getObject("__metadata__") : nullptr;
-  if (!metadata || length > contents.size() - prefix ||
-      metadata->getString("format") != "partita-checkpoint")
-    return llvm::createStringError("it is damaged, or not a checkpoint of Partita");
-  if (const StringRef version = metadata->getString("version").value_or(""); version != "1")
+  llvm::Expected<SafetensorsHeader> header = SafetensorsHeader::read(checkpoint.path);
+  if (!header)
+    return header.takeError();
+  if (header->metadata["format"] != "partita-checkpoint")
+    return llvm::createStringError("it is not a checkpoint of Partita");
+  if (const std::string &version = header->metadata["version"]; version != "1")
     return llvm::createStringError("it has format version " + version + ", not 1");
-  for (const auto &[name, entry] : *entries) {
-    if (name == "__metadata__")
-      continue;
-    const auto tensor = parseEntry(entry, prefix + length, contents.size());
+  for (const auto &[name, tensor] : header->tensors) {
     const bool isAddition = llvm::any_of(graph::additionSuffixes, [&](StringRef suffix) {
       return StringRef(name).ends_with(suffix);
     });
-    if (!tensor || (isAddition && tensor->byteCount == 0))
-      return llvm::createStringError("tensor '" + name.str() + "' is damaged or truncated");
-    (isAddition ? checkpoint.additions : checkpoint.tensors)[name.str()] = *tensor;
+    if ((!isFloating(tensor.type) && tensor.type != DataType::Bool) ||
+        (isAddition && tensor.byteCount() == 0))
+      return llvm::createStringError("tensor '" + name + "' is damaged");
+    (isAddition ? checkpoint.additions : checkpoint.tensors)[name] = {tensor};
   }
   return llvm::Error::success();
 }
@@ -139,18 +107,18 @@ FailureOr<Checkpoint> Checkpoint::open(StringRef run, MLIRContext &context) {
 
 llvm::Expected<Bytes> Checkpoint::read(const std::string &name) const {
   const Tensor &tensor = (tensors.contains(name) ? tensors : additions).at(name);
-  auto slice = llvm::MemoryBuffer::getFileSlice(path, tensor.byteCount, tensor.offset);
-  if (!slice)
-    return llvm::createFileError(path, slice.getError());
+  llvm::Expected<Bytes> bytes = readTensor(path, tensor);
+  if (!bytes)
+    return bytes.takeError();
   const size_t width = bytesOf(tensor.type);
   const auto sum = width == 1   ? checksumOf<uint8_t>
                    : width == 2 ? checksumOf<uint16_t>
                    : width == 4 ? checksumOf<uint32_t>
                                 : checksumOf<uint64_t>;
-  if (tensor.checksum && *tensor.checksum != sum((*slice)->getBuffer()))
+  if (tensor.checksum && *tensor.checksum != sum((*bytes)->getBuffer()))
     return llvm::createStringError("tensor '" + name + "' of " + path +
                                    " does not match its checksum");
-  return std::move(*slice);
+  return bytes;
 }
 
 llvm::Expected<std::vector<float>> Checkpoint::readFloats(const std::string &name) const {
@@ -161,7 +129,7 @@ llvm::Expected<std::vector<float>> Checkpoint::readFloats(const std::string &nam
   if (!bytes)
     return bytes.takeError();
   std::vector<float> floats(elementCount(found->second.shape));
-  std::memcpy(floats.data(), (*bytes)->getBufferStart(), found->second.byteCount);
+  std::memcpy(floats.data(), (*bytes)->getBufferStart(), found->second.byteCount());
   return floats;
 }
 

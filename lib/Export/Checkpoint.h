@@ -1,24 +1,21 @@
 // The trained weights of a checkpoint, as docs/formats.md lays them out.
 #pragma once
 
-#include "lib/Import/Model.h"
+#include "partita/Model/Safetensors.h"
 
 #include <map>
 
 namespace partita::exporter {
 
 struct Checkpoint {
-  struct Tensor {
-    importer::DataType type;
-    std::vector<int64_t> shape;
-    uint64_t offset, byteCount;
+  struct Tensor : model::SafetensorsHeader::Tensor {
     std::optional<uint64_t> checksum;
   };
 
   /// `run` is a checkpoint's folder, or a run's, whose newest checkpoint is taken.
   static mlir::FailureOr<Checkpoint> open(llvm::StringRef run, mlir::MLIRContext &context);
   /// Fails if the bytes do not match their checksum.
-  [[nodiscard]] llvm::Expected<importer::Bytes> read(const std::string &name) const;
+  [[nodiscard]] llvm::Expected<model::Bytes> read(const std::string &name) const;
   /// The same for an addition, which may be absent.
   [[nodiscard]] llvm::Expected<std::vector<float>> readFloats(const std::string &name) const;
 
@@ -32,8 +29,8 @@ struct Checkpoint {
 
 /// One tensor's share of a fingerprint, which is the sum over a checkpoint's tensors. `initial` is
 /// what the tensor started as, or the weight that it is added to.
-llvm::Expected<uint64_t> fingerprintOf(llvm::StringRef name, importer::Sizes shape,
-                                       const importer::Initializer &initial);
+llvm::Expected<uint64_t> fingerprintOf(llvm::StringRef name, model::Sizes shape,
+                                       const model::Initializer &initial);
 uint64_t fingerprintOfScalar(llvm::StringRef name, float initial);
 
 } // namespace partita::exporter

@@ -1,15 +1,13 @@
 // Chooses a format, checks that nothing would be lost, and writes.
 #include "partita/Export/Export.h"
 
-#include "lib/Export/Formats.h"
+#include "Formats.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/Support/FileSystem.h"
 
-#include <set>
-
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 using namespace partita::exporter;
 
 namespace partita {
@@ -25,18 +23,16 @@ ExportFormat formatOf(StringRef path, bool wasImported) {
 }
 
 LogicalResult checkFiles(const Model &model, const Checkpoint &checkpoint, StringRef outputPath) {
-  std::set<std::string> sources{model.path, checkpoint.path};
-  for (const Initializer &tensor : llvm::make_second_range(model.initializers)) {
+  for (const Initializer &tensor : llvm::make_second_range(model.initializers))
     if (!tensor.present)
       return model.refuse("its weights file '" + tensor.dataPath + "' is missing",
                           "put it beside the model");
-    sources.insert(tensor.dataPath);
-  }
-  for (const std::string &source : sources)
-    for (const std::string &output : {outputPath.str(), (outputPath + ".data").str()})
-      if (llvm::sys::fs::equivalent(source, output))
-        return model.refuse("exporting to '" + outputPath + "' would overwrite '" + source + "'",
-                            "choose another name with -o");
+  for (const std::string &output : {outputPath.str(), (outputPath + ".data").str()})
+    if (const std::optional<std::string> source = llvm::sys::fs::equivalent(checkpoint.path, output)
+                                                      ? checkpoint.path
+                                                      : model.findOwnFile(output))
+      return model.refuse("exporting to '" + outputPath + "' would overwrite '" + *source + "'",
+                          "choose another name with -o");
   return success();
 }
 
@@ -57,9 +53,8 @@ LogicalResult checkInference(const Model &model, ExportFormat format) {
 }
 } // namespace
 
-LogicalResult exportModel(const ModelFile &file, StringRef run, StringRef outputPath,
+LogicalResult exportModel(const Model &model, StringRef run, StringRef outputPath,
                           const ExportOptions &options) {
-  const Model &model = file.model();
   const ExportFormat format = options.format.value_or(formatOf(outputPath, wasImported(model)));
   if (format == ExportFormat::Pretrained && !wasImported(model))
     return model.refuse("it is not from 'partita import', and so cannot become a folder",

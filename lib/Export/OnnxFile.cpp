@@ -1,7 +1,7 @@
 // Copies a model's protobuf, gives merged weights their own initializers, and fills every tensor.
-#include "lib/Export/Formats.h"
-#include "lib/Export/Quantization.h"
-#include "lib/Import/AtomicWrite.h"
+#include "Formats.h"
+#include "Quantization.h"
+#include "partita/Files/Writing.h"
 
 #include "llvm/Support/Path.h"
 
@@ -10,7 +10,7 @@
 #include <deque>
 
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 
 namespace partita::exporter {
 
@@ -70,13 +70,14 @@ public:
     if (llvm::Error error = insertQuantization(*proto.mutable_graph(), checkpoint, quantized))
       return error;
     // The data file is moved into place last but one, so that any failure leaves both as they were.
-    return writeAtomically(path, [&](raw_ostream &out) -> llvm::Error {
+    return writeFile(path, [&](llvm::raw_fd_ostream &out) -> llvm::Error {
       std::string serialized;
       if (!proto.SerializeToString(&serialized))
         return llvm::createStringError("the graph is too large for one protobuf");
-      if (llvm::Error error = finishWriting(out << serialized); error || external.empty())
+      out << serialized;
+      if (llvm::Error error = checkWrite(path, out); error || external.empty())
         return error;
-      return writeAtomically(dataPath, [&](raw_ostream &data) { return writeExternal(data); });
+      return writeFile(dataPath, [&](llvm::raw_fd_ostream &data) { return writeExternal(data); });
     });
   }
 
@@ -164,12 +165,12 @@ private:
     return llvm::Error::success();
   }
 
-  llvm::Error writeExternal(raw_ostream &out) const {
+  llvm::Error writeExternal(llvm::raw_fd_ostream &out) const {
     for (const auto &[tensor, offset] : external) {
       out.write_zeros(offset - out.tell());
       if (llvm::Error error = tensor.read(checkpoint, [&](StringRef bytes) { out << bytes; }))
         return error;
-      if (llvm::Error error = finishWriting(out))
+      if (llvm::Error error = checkWrite(dataPath, out))
         return error;
     }
     return llvm::Error::success();

@@ -1,6 +1,6 @@
 // Writes the folder that `save_pretrained` would, from what `partita import` recorded in the model.
-#include "lib/Build/Staging.h"
-#include "lib/Export/Formats.h"
+#include "Formats.h"
+#include "partita/Files/Writing.h"
 
 #include "llvm/Support/Base64.h"
 #include "llvm/Support/FileSystem.h"
@@ -10,7 +10,7 @@
 #include <onnx/onnx_pb.h>
 
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 namespace fs = llvm::sys::fs;
 namespace json = llvm::json;
 
@@ -77,7 +77,7 @@ llvm::Error writeFiles(const Model &model, const Record &record, StringRef folde
     if (name.empty() || name[0] == '.' || StringRef(name).contains('/') ||
         errorToBool(llvm::decodeBase64(encoded, bytes)))
       return damaged(model, "is damaged at the file '" + name + "'");
-    if (llvm::Error error = writeText(folder + "/" + name, {bytes.data(), bytes.size()}))
+    if (llvm::Error error = writeFile(folder + "/" + name, StringRef(bytes.data(), bytes.size())))
       return error;
   }
   return llvm::Error::success();

@@ -1,12 +1,12 @@
 // The scales are those of lib/Train/Quantize.cpp, to the bit.
-#include "lib/Export/Quantization.h"
+#include "Quantization.h"
 
 #include "dialects/Graph/Additions.h"
 
 #include <onnx/onnx_pb.h>
 
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 
 namespace partita::exporter {
 

@@ -1,7 +1,7 @@
 // Writes what quantisation-aware training saw into an ONNX graph.
 #pragma once
 
-#include "lib/Export/Replacements.h"
+#include "Replacements.h"
 
 namespace partita::exporter {
 

@@ -1,15 +1,15 @@
 // Repeats the importer's analysis of ties and merges, and reads from the checkpoint's names which
 // weights were trained and whether they were untied.
-#include "lib/Export/Replacements.h"
+#include "Replacements.h"
 
+#include "Additions.h"
 #include "dialects/Graph/Additions.h"
-#include "lib/Export/Additions.h"
-#include "lib/Import/Weights.h"
+#include "partita/Model/Weights.h"
 
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 
 namespace partita::exporter {
 

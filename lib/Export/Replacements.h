@@ -1,8 +1,8 @@
 // Matches a checkpoint's tensors to the places in a model that must hold them.
 #pragma once
 
-#include "lib/Export/Checkpoint.h"
-#include "lib/Export/QuantizableNodes.h"
+#include "Checkpoint.h"
+#include "partita/Model/QuantizableNodes.h"
 
 namespace partita::exporter {
 
@@ -11,11 +11,11 @@ struct Replacement {
   /// A weight that has an adapter or a mask.
   struct Adapted {
     std::string name;
-    const importer::Initializer *initial;
+    const model::Initializer *initial;
   };
 
   /// The contents of `initial` as the checkpoint has changed them, if it has.
-  static Replacement of(const std::string &name, const importer::Initializer *initial,
+  static Replacement of(const std::string &name, const model::Initializer *initial,
                         const Checkpoint &checkpoint);
   [[nodiscard]] bool isChanged() const { return trained || adapted; }
   /// Gives its bytes to `take`. They are in memory only during that call.
@@ -24,22 +24,22 @@ struct Replacement {
 
   std::string name;
   /// Has its type and shape, and its contents unless it is changed.
-  const importer::Initializer *source;
+  const model::Initializer *source;
   /// The checkpoint's name for it.
   std::optional<std::string> trained;
   std::optional<Adapted> adapted;
   bool transposed = false;
   /// For a weight that was merged with others: the use that must now read `name`.
-  std::optional<importer::Use> use;
+  std::optional<model::Use> use;
 };
 
-struct QuantizedNode : QuantizableNode {
+struct QuantizedNode : model::QuantizableNode {
   Replacement weight;
 };
 
 struct Replacements {
   /// Refuses a checkpoint that was not trained from this model.
-  static mlir::FailureOr<Replacements> find(const importer::Model &model,
+  static mlir::FailureOr<Replacements> find(const model::Model &model,
                                             const Checkpoint &checkpoint);
 
   /// The initializers that are new, or have new contents.

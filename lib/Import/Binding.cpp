@@ -1,5 +1,5 @@
 // The first axis of every input is the batch. Other symbolic sizes come from the job by name.
-#include "lib/Import/Binding.h"
+#include "Binding.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -9,19 +9,13 @@ using llvm::formatv;
 namespace partita::importer {
 
 namespace {
-bool namesBatch(const Model &model, StringRef symbol) {
-  return llvm::any_of(model.inputs, [&](const Port &input) {
-    return !input.sizes.empty() && input.sizes[0].symbol == symbol;
-  });
-}
-
 LogicalResult checkGivenSizes(const Model &model, const Job &job) {
-  const std::vector<std::string> symbols = symbolsOf(model);
+  const std::vector<std::string> symbols = model.symbols();
   for (const auto &[name, size] : job.sizes) {
-    if (namesBatch(model, name) && size != job.batchSize)
+    if (model.namesBatch(name) && size != job.batchSize)
       return model.refuse(formatv("--dim {0}={1} names the batch axis", name, size),
                           "give it with --batch alone");
-    if (!namesBatch(model, name) && !llvm::is_contained(symbols, name))
+    if (!model.namesBatch(name) && !llvm::is_contained(symbols, name))
       return model.refuse(formatv("--dim {0}={1} names no size of the model", name, size),
                           symbols.empty() ? "all its sizes but the batch are fixed"
                                           : "its sizes are: " + llvm::join(symbols, ", "));
@@ -41,7 +35,7 @@ FailureOr<Shape> bindInput(const Model &model, const Job &job, const Port &input
     const auto given = job.sizes.find(symbol);
     if (symbol.empty())
       shape.push_back(value);
-    else if (namesBatch(model, symbol))
+    else if (model.namesBatch(symbol))
       shape.push_back(batch);
     else if (given != job.sizes.end())
       shape.push_back(given->second);
@@ -60,27 +54,10 @@ FailureOr<Shape> bindInput(const Model &model, const Job &job, const Port &input
 }
 } // namespace
 
-std::optional<int64_t> fixedBatchOf(const Model &model) {
-  for (const Port &input : model.inputs)
-    if (!input.sizes.empty() && input.sizes[0].symbol.empty() && input.sizes[0].value > 0)
-      return input.sizes[0].value;
-  return std::nullopt;
-}
-
-std::vector<std::string> symbolsOf(const Model &model) {
-  std::vector<std::string> symbols;
-  for (const Port &input : model.inputs)
-    for (const Port::Size &size : input.sizes)
-      if (!size.symbol.empty() && !namesBatch(model, size.symbol) &&
-          !llvm::is_contained(symbols, size.symbol))
-        symbols.push_back(size.symbol);
-  return symbols;
-}
-
 FailureOr<Binding> bindSizes(const Model &model, const Job &job) {
   if (model.inputs.empty() || model.outputs.empty())
     return model.refuse("the model needs at least one input and one output");
-  const std::optional<int64_t> fixed = fixedBatchOf(model);
+  const std::optional<int64_t> fixed = model.fixedBatch();
   if (job.batchSize < 0 || (!fixed && job.batchSize == 0))
     return model.refuse("the batch size is not bound", "give it with --batch N");
   if (fixed && job.batchSize % *fixed != 0)
@@ -90,15 +67,15 @@ FailureOr<Binding> bindSizes(const Model &model, const Job &job) {
                         "choose a multiple, or export the model with a dynamic batch axis");
   if (failed(checkGivenSizes(model, job)))
     return failure();
-  Binding binding{fixed.value_or(job.batchSize), fixed.has_value()};
+  Binding binding;
   for (const Port &input : model.inputs) {
     if (!isSupported(input.type))
       return model.refuse("input '" + input.name + "' has elements of " + nameOf(input.type),
                           "inputs must be tensors of floats, integers or booleans");
-    const FailureOr<Shape> shape = bindInput(model, job, input, binding.batchSize);
+    const FailureOr<Shape> shape = bindInput(model, job, input, fixed.value_or(job.batchSize));
     if (failed(shape))
       return failure();
-    binding.shapes.push_back(*shape);
+    binding.push_back(*shape);
   }
   return binding;
 }

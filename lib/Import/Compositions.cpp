@@ -1,5 +1,5 @@
 // The operations of `TensorBuilder` that are composed of its others.
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 #include <cmath>
 

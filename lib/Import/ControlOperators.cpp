@@ -1,6 +1,6 @@
 // Branches and loops whose course follows from sizes and constants, and so leaves no trace in the
 // IR.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 using namespace mlir;
 

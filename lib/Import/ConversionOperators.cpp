@@ -1,7 +1,7 @@
 // Casts, and the operators of quantized models. Products of integers are exact in doubles.
-#include "lib/Import/NumberFormats.h"
-#include "lib/Import/Operators.h"
-#include "lib/Import/Windows.h"
+#include "NumberFormats.h"
+#include "Operators.h"
+#include "Windows.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 // Arithmetic, comparisons, logic and activations.
-#include "lib/Import/Layers.h"
-#include "lib/Import/Operators.h"
+#include "Layers.h"
+#include "Operators.h"
 
 #include <cmath>
 

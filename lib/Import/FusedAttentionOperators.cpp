@@ -1,6 +1,6 @@
 // ONNX Runtime's attention operators, which differ in how they pack their inputs and masks.
-#include "lib/Import/Layers.h"
-#include "lib/Import/Operators.h"
+#include "Layers.h"
+#include "Operators.h"
 
 #include <cmath>
 
@@ -24,12 +24,8 @@ Triple unpack(TensorBuilder &b, const Tensor &packed, Sizes widths) {
                                  " does not hold a query, key and value of " + spell(widths));
     return {none, none, none};
   }
-  if (!llvm::all_equal(widths))
-    return {b.slice(packed, axis, 0, widths[0]), b.slice(packed, axis, widths[0], widths[1]),
-            b.slice(packed, axis, widths[0] + widths[1], widths[2])};
-  // Equal parts become a dimension of their own, which shows a fused weight's structure.
-  const Tensor parts = b.unflatten(packed, axis, {3, widths[0]});
-  return {b.take(parts, axis, 0), b.take(parts, axis, 1), b.take(parts, axis, 2)};
+  const std::vector<Tensor> parts = b.split(packed, axis, widths);
+  return {parts[0], parts[1], parts[2]};
 }
 
 /// A scale of zero asks for the usual one.

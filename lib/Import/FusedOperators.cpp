@@ -1,6 +1,6 @@
 // The activations, norms and products that ONNX Runtime's optimizer fuses, taken apart again.
-#include "lib/Import/Layers.h"
-#include "lib/Import/Operators.h"
+#include "Layers.h"
+#include "Operators.h"
 
 using namespace mlir;
 

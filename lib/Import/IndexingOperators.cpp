@@ -1,5 +1,5 @@
 // The gathers and scatters, which differ only in how their indices line up with their table.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 #include "llvm/ADT/StringSwitch.h"
 

@@ -1,6 +1,6 @@
 // Each neighbour is one gather. Gradients reach the image through those, and positions through the
 // weights.
-#include "lib/Import/Interpolation.h"
+#include "Interpolation.h"
 
 #include <cmath>
 

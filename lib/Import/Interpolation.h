@@ -1,7 +1,7 @@
 // Reads an image between its elements, as a weighted sum of those around.
 #pragma once
 
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 namespace partita::importer {
 

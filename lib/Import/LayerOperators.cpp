@@ -1,7 +1,7 @@
 // Operators that stand for a whole layer. Their rare forms are left to their function bodies.
-#include "lib/Import/Layers.h"
-#include "lib/Import/Operators.h"
-#include "lib/Import/Roles.h"
+#include "Layers.h"
+#include "Operators.h"
+#include "partita/Model/Roles.h"
 
 #include <cmath>
 
@@ -83,7 +83,7 @@ Tensor lowerBatchNorm(TensorBuilder &b, Call &call) {
   if (call.isRefused())
     return {};
   const Tensor &x = call[0];
-  const bool learns = call.scope.training && learnsStatistics(call.node);
+  const bool learns = b.training && learnsStatistics(call.node);
   const auto statistic = [&](size_t input, function_ref<Tensor()> values) {
     return learns ? trackMean(b, call, input, values()) : b.cast(call[input], x.element);
   };
@@ -99,7 +99,7 @@ Tensor lowerBatchNorm(TensorBuilder &b, Call &call) {
 
 Tensor lowerDropout(TensorBuilder &b, Call &call) {
   // Before opset 12 there is no flag, and exporters write the node only in training mode.
-  const bool isActive = call.scope.training && (call.opset < 12 || call.number(2, 0) != 0);
+  const bool isActive = b.training && (call.opset < 12 || call.number(2, 0) != 0);
   const auto ratio = static_cast<double>(call.number(1, call.node.real("ratio", 0.5)));
   if (isActive && !(ratio >= 0 && ratio < 1))
     return b.refuse("its ratio must be at least 0 and below 1");

@@ -1,5 +1,5 @@
 // Each part is spelled the way that the later passes recognise.
-#include "lib/Import/Layers.h"
+#include "Layers.h"
 
 #include <cmath>
 #include <numbers>

@@ -1,7 +1,7 @@
 // The parts of a transformer that standard and fused operators share.
 #pragma once
 
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 namespace partita::importer {
 

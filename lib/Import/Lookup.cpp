@@ -1,5 +1,5 @@
 // Gathers. Exporters spell broadcasts and slices as gathers by iotas, which no plan could split.
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 using namespace mlir;
 

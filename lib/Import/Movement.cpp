@@ -1,5 +1,5 @@
 // The operations of `TensorBuilder` that move elements without computing on them.
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 using namespace mlir;
 

@@ -1,5 +1,5 @@
 // Kernels cannot see a float's bits, so exponents are found by comparing with powers of two.
-#include "lib/Import/NumberFormats.h"
+#include "NumberFormats.h"
 
 #include "llvm/ADT/APFloat.h"
 

@@ -1,7 +1,7 @@
 // Arithmetic that stands in for the element types that the IR lacks, on their widened values.
 #pragma once
 
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 namespace partita::importer {
 

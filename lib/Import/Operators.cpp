@@ -1,5 +1,5 @@
 // Finds an operator's lowering, and answers a lowering's questions about its node.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 using namespace mlir;
 

@@ -2,9 +2,9 @@
 // Any other operator is imported through its function body, if the standard gives it one.
 #pragma once
 
-#include "lib/Import/Dataflow.h"
-#include "lib/Import/Schema.h"
-#include "lib/Import/TensorBuilder.h"
+#include "Schema.h"
+#include "TensorBuilder.h"
+#include "partita/Model/Dataflow.h"
 
 namespace partita::importer {
 
@@ -14,7 +14,6 @@ struct ImportScope {
   const Dataflow &dataflow;
   TensorBuilder &builder;
   mlir::SymbolTable &symbols;
-  bool training;
   int64_t randomSiteCount = 0;
   /// Gives the outputs of a branch or a loop's body, which sees all values around it.
   std::function<std::vector<Operand>(const Graph &, int64_t opset, llvm::ArrayRef<Operand> inputs)>

@@ -1,7 +1,7 @@
 // Operators that put the patches of an image back, or take them from shifted places.
-#include "lib/Import/Interpolation.h"
-#include "lib/Import/Operators.h"
-#include "lib/Import/Windows.h"
+#include "Interpolation.h"
+#include "Operators.h"
+#include "Windows.h"
 
 using namespace mlir;
 

@@ -1,5 +1,5 @@
 // Products of matrices, and determinants.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 using namespace mlir;
 

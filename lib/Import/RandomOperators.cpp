@@ -1,5 +1,5 @@
 // Random numbers. Like dropout's, they are a hash of the run's seed, the step and their place.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 #include <numbers>
 

@@ -1,5 +1,5 @@
 // Operators that find the largest or least elements. Of equal ones, the first ranks higher.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // Recurrent layers, unrolled. The input's share of the gates is one product for all steps.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 using namespace mlir;
 

@@ -1,5 +1,5 @@
 // The operations of `TensorBuilder` that combine elements along dimensions.
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // Reductions, running sums and products, and what divides by a reduction.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 using namespace mlir;
 using partita::graph::Combiner;

@@ -1,7 +1,7 @@
 // Resizes one axis at a time, by weighted gathers. Where an element comes from is worked out in
 // integers, so that no target's rounding can pick another neighbour.
-#include "lib/Import/Interpolation.h"
-#include "lib/Import/Operators.h"
+#include "Interpolation.h"
+#include "Operators.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 // Operators that read an image at positions that the data gives.
-#include "lib/Import/Interpolation.h"
-#include "lib/Import/Operators.h"
+#include "Interpolation.h"
+#include "Operators.h"
 
 #include "llvm/ADT/StringSwitch.h"
 

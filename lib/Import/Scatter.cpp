@@ -1,6 +1,6 @@
 // Scatters. Exporters spell an assignment to a slice as a scatter by iotas, which no plan could
 // split.
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 using namespace mlir;
 using partita::graph::Combiner;

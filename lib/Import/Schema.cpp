@@ -1,5 +1,5 @@
 // Asks libonnx about one node at a time, with every size bound. Its exceptions end here.
-#include "lib/Import/Schema.h"
+#include "Schema.h"
 
 #include <onnx/defs/schema.h>
 #include <onnx/shape_inference/attribute_binder.h>

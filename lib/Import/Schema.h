@@ -1,7 +1,7 @@
 // What libonnx knows about an operator: valid nodes, their result types and its function body.
 #pragma once
 
-#include "lib/Import/Tensor.h"
+#include "Tensor.h"
 
 namespace partita::importer {
 

@@ -1,6 +1,6 @@
 // Sequences whose lengths follow from sizes and constants, as PyTorch's `split` and `unbind`
 // export. They are lists in the importer, and leave no trace in the IR. So are optional values.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 using namespace mlir;
 

@@ -1,5 +1,5 @@
 // Operators that make constants, tell shapes, or rearrange elements.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 using namespace mlir;
 

@@ -1,6 +1,6 @@
 // Fourier transforms, as products with their matrices. A direct sum loses more digits than an FFT,
 // so it is taken in doubles.
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 #include <cmath>
 #include <numbers>

@@ -1,5 +1,5 @@
 // Stored tensors become states, unless they are small integers, scalars, iotas or causal masks.
-#include "lib/Import/States.h"
+#include "States.h"
 
 using namespace mlir;
 
@@ -90,7 +90,7 @@ Tensor States::read(Weights::Reference reference) {
 
   graph::StateOp &state = declared[&weight];
   if (!state)
-    state = declare(weight.name, kindOf(weight, scope.training), weight.shape, element);
+    state = declare(weight.name, kindOf(weight, builder.training), weight.shape, element);
   Tensor loaded = Tensor::of(builder.ir.load(state));
   if (constant)
     loaded.known = std::make_shared<std::vector<Number>>(constant->elements());

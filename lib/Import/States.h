@@ -1,8 +1,8 @@
 // Declares the module's states, and gives nodes the stored tensors that they read.
 #pragma once
 
-#include "lib/Import/Operators.h"
-#include "lib/Import/Weights.h"
+#include "Operators.h"
+#include "partita/Model/Weights.h"
 
 #include "llvm/ADT/MapVector.h"
 

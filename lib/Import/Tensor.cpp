@@ -1,5 +1,5 @@
 // Questions about the known elements of a tensor.
-#include "lib/Import/Tensor.h"
+#include "Tensor.h"
 
 #include <cmath>
 

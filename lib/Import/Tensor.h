@@ -2,11 +2,13 @@
 // *core* that has only the dimensions along which it varies, and a shape that the core repeats to.
 #pragma once
 
-#include "lib/Import/Model.h"
+#include "partita/Model/Model.h"
 
 #include "mlir/IR/Value.h"
 
 namespace partita::importer {
+
+using namespace model;
 
 /// Visits in row-major order the coordinates in `shape` that are zero outside of `dimensions`.
 void forEachCoordinate(Sizes shape, Sizes dimensions, llvm::function_ref<void(Sizes)> visit);

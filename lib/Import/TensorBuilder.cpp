@@ -1,5 +1,5 @@
 // Where tensors meet the IR, and elementwise operations on them.
-#include "lib/Import/TensorBuilder.h"
+#include "TensorBuilder.h"
 
 #include <cmath>
 
@@ -61,7 +61,7 @@ std::optional<Tensor::Triangle> foldTriangle(ArrayRef<Tensor> operands, Type ele
 }
 
 bool holds(TensorBuilder::Relation relation, Number a, Number b) {
-  const std::array outcomes{a == b, a != b, a<b, a <= b, a> b, a >= b};
+  const std::array outcomes{a == b, a != b, (a < b), a <= b, (a > b), a >= b};
   return outcomes[static_cast<size_t>(relation)];
 }
 } // namespace

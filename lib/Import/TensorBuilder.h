@@ -2,8 +2,8 @@
 // emits IR for the rest. IR that folding later makes needless is erased when the import ends.
 #pragma once
 
+#include "Tensor.h"
 #include "dialects/Graph/Builder.h"
-#include "lib/Import/Tensor.h"
 
 namespace partita::importer {
 

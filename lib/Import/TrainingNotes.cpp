@@ -1,8 +1,8 @@
 // Every op that the importer emits has a derivative, but rounding and integers pass none on.
-#include "lib/Import/TrainingNotes.h"
+#include "TrainingNotes.h"
 
 #include "dialects/Graph/Graph.h"
-#include "lib/Import/Roles.h"
+#include "partita/Model/Roles.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"

@@ -1,8 +1,8 @@
 // Walks the nodes: checks each against its schema, then lowers it or expands its function body.
-#include "lib/Import/Translation.h"
+#include "Translation.h"
 
-#include "lib/Import/NumberFormats.h"
-#include "lib/Import/States.h"
+#include "NumberFormats.h"
+#include "States.h"
 
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
@@ -21,7 +21,7 @@ public:
   }
 
   LogicalResult translateModel(const Binding &binding) {
-    for (auto [input, shape] : llvm::zip(scope.model.inputs, binding.shapes))
+    for (auto [input, shape] : llvm::zip(scope.model.inputs, binding))
       loadInput(input, shape);
     for (const Node &node : scope.model.graph.nodes) {
       locate(node.name, "node '" + node.name + "' (" + node.type + ")");
@@ -288,7 +288,7 @@ std::variant<ImportedModel, Obstacle> translate(const Model &model, const Datafl
 
   SymbolTable symbols(*module);
   TensorBuilder builder(ir, training);
-  ImportScope scope{model, dataflow, builder, symbols, training};
+  ImportScope scope{model, dataflow, builder, symbols};
   Translator translator(scope, weights);
   if (failed(translator.translateModel(binding)))
     return translator.obstacle();

@@ -1,9 +1,9 @@
 // Translates a model's nodes, one after another, at one choice of sizes.
 #pragma once
 
-#include "lib/Import/Binding.h"
-#include "lib/Import/Weights.h"
-#include "partita/Import/Inspection.h"
+#include "Binding.h"
+#include "partita/Import/Import.h"
+#include "partita/Model/Weights.h"
 
 #include <variant>
 
@@ -22,18 +22,5 @@ struct Obstacle {
 std::variant<ImportedModel, Obstacle> translate(const Model &model, const Dataflow &dataflow,
                                                 const Weights &weights, const Binding &binding,
                                                 bool training);
-
-/// Every operator, or form of one, that is not supported, in order of appearance.
-std::vector<Inspection::Unsupported> findUnsupported(const Model &model);
-
-/// A job like `job` at which the model translates, with sizes taken from `candidates`.
-std::optional<Job> findWorkingSizes(const Model &model, const Dataflow &dataflow,
-                                    const Weights &weights, const Job &job, Sizes candidates);
-
-/// Reports as frozen the weights that only an untaken branch or a dead node reads.
-void reportUnused(ImportedModel &imported);
-
-/// "--batch 2 --dim seq=16".
-std::string spellSizes(const Job &job);
 
 } // namespace partita::importer

@@ -1,65 +1,13 @@
 // Convolutions and pools. Libraries compute them, unless a contraction does as well or the
 // libraries lack the form.
-#include "lib/Import/Windows.h"
+#include "Windows.h"
 
 #include <cmath>
 
 using namespace mlir;
 using partita::graph::Combiner;
-using partita::graph::ConvolutionTensor;
 
 namespace partita::importer {
-
-namespace {
-Tensor contractWindows(TensorBuilder &b, const Tensor &input, const Tensor &filters,
-                       const Slides &slides) {
-  std::string inputLetters = "NGC";
-  std::string filterLetters = "GFC";
-  std::string resultLetters = "NGF";
-  for (const size_t i : llvm::seq(slides.size())) {
-    inputLetters += {graph::letter(2 * i), graph::letter(2 * i + 1)};
-    resultLetters += graph::letter(2 * i);
-    filterLetters += graph::letter(2 * i + 1);
-  }
-  const Tensor windows = cutIntoWindows(b, input, slides, 0);
-  return b.problem ? windows
-                   : b.contract(b.unflatten(windows, 1, {filters.shape[0], filters.shape[2]}),
-                                inputLetters, filters, filterLetters, resultLetters);
-}
-
-} // namespace
-
-Tensor convolveAsGiven(TensorBuilder &b, const Call &call, const Tensor &image,
-                       const Tensor &stored) {
-  const bool isTransposed = call.node.type == "ConvTranspose";
-  const int64_t groups = call.node.integer("group", 1);
-  const Shape shape = call.resultShape();
-  const Shape &input = isTransposed ? shape : image.shape;
-  const Shape &output = isTransposed ? image.shape : shape;
-  if (stored.rank() <= firstSpatialAxis || stored.rank() != image.rank() ||
-      shape.size() != image.shape.size() || groups < 1 || stored.shape[0] % groups != 0 ||
-      input[1] % groups != 0 || input[1] / groups != stored.shape[1] ||
-      output[1] != stored.shape[0])
-    return b.refuse("its filters " + spell(stored.shape) + " do not fit the input " +
-                    spell(image.shape));
-  const Slides slides =
-      slidesOf(b, call.node, input, output, Sizes(stored.shape).drop_front(firstSpatialAxis));
-  if (call.isRefused())
-    return {};
-  const Tensor filters = b.unflatten(stored, 0, {groups, stored.shape[0] / groups});
-  const bool suits = suitsLibraries(image, slides);
-  if (isTransposed && !suits)
-    return b.refuse("it needs float32 or narrower, and at most three spatial axes");
-
-  // A patch embedding or a 1x1 convolution is a matrix product.
-  const bool isProduct = !isTransposed && llvm::all_of(slides, std::mem_fn(&Slide::tiles));
-  const Tensor product =
-      suits && !isProduct
-          ? convolve(b, isTransposed ? ConvolutionTensor::Input : ConvolutionTensor::Output,
-                     b.unflatten(image, 1, {groups, image.shape[1] / groups}), filters, slides)
-          : contractWindows(b, image, filters, slides);
-  return b.reshape(product, shape);
-}
 
 namespace {
 Tensor lowerConv(TensorBuilder &b, Call &call) {

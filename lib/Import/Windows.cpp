@@ -1,5 +1,5 @@
 // The geometry of windows, and the graph ops that slide them.
-#include "lib/Import/Windows.h"
+#include "Windows.h"
 
 using namespace mlir;
 using partita::graph::ConvolutionTensor;
@@ -55,6 +55,46 @@ graph::WindowAttr windowOf(TensorBuilder &b, const Slides &slides) {
       listOf(slides, &Slide::stride), listOf(slides, &Slide::dilation),
       listOf(slides, &Slide::before));
 }
+
+/// `image` is [batch, group, channel, positions...], and `filter` [group, output, input,
+/// places...].
+Tensor convolve(TensorBuilder &b, ConvolutionTensor computes, const Tensor &image,
+                const Tensor &filter, const Slides &slides) {
+  const auto spatial = [&](StringRef letters) { return letters.take_front(slides.size()).str(); };
+  const std::string input = "ngc" + spatial("dhw");
+  const std::string taps = "goc" + spatial("ijk");
+  const std::string output = "ngo" + spatial("pqr");
+  const std::string axes = spatial("dhw") + spatial("ijk") + spatial("pqr");
+  const bool isForward = computes == ConvolutionTensor::Output;
+  Shape shape{image.shape[0], filter.shape[0], filter.shape[isForward ? 1 : 2]};
+  shape.append(listOf(slides, isForward ? &Slide::output : &Slide::input));
+
+  std::array operands{b.materialize(image), b.materialize(filter)};
+  graph::Equation equation{{input, taps}, {output}, axes};
+  if (!isForward) {
+    std::swap(operands[0], operands[1]);
+    equation = {{taps, output}, {input}, axes};
+  }
+  return Tensor::of(b.ir.create<graph::ConvolutionOp>(
+      RankedTensorType::get(shape, image.element), equation.canonical().str(), computes,
+      operands[0], operands[1], windowOf(b, slides)));
+}
+
+Tensor contractWindows(TensorBuilder &b, const Tensor &input, const Tensor &filters,
+                       const Slides &slides) {
+  std::string inputLetters = "NGC";
+  std::string filterLetters = "GFC";
+  std::string resultLetters = "NGF";
+  for (const size_t i : llvm::seq(slides.size())) {
+    inputLetters += {graph::letter(2 * i), graph::letter(2 * i + 1)};
+    resultLetters += graph::letter(2 * i);
+    filterLetters += graph::letter(2 * i + 1);
+  }
+  const Tensor windows = cutIntoWindows(b, input, slides, 0);
+  return b.problem ? windows
+                   : b.contract(b.unflatten(windows, 1, {filters.shape[0], filters.shape[2]}),
+                                inputLetters, filters, filterLetters, resultLetters);
+}
 } // namespace
 
 Slides slidesOf(TensorBuilder &b, const Node &node, Sizes input, Sizes output, Sizes kernel) {
@@ -100,28 +140,6 @@ bool suitsLibraries(const Tensor &input, const Slides &slides) {
   return input.element.isF32() && slides.size() <= mostLibraryAxes;
 }
 
-Tensor convolve(TensorBuilder &b, ConvolutionTensor computes, const Tensor &image,
-                const Tensor &filter, const Slides &slides) {
-  const auto spatial = [&](StringRef letters) { return letters.take_front(slides.size()).str(); };
-  const std::string input = "ngc" + spatial("dhw");
-  const std::string taps = "goc" + spatial("ijk");
-  const std::string output = "ngo" + spatial("pqr");
-  const std::string axes = spatial("dhw") + spatial("ijk") + spatial("pqr");
-  const bool isForward = computes == ConvolutionTensor::Output;
-  Shape shape{image.shape[0], filter.shape[0], filter.shape[isForward ? 1 : 2]};
-  shape.append(listOf(slides, isForward ? &Slide::output : &Slide::input));
-
-  std::array operands{b.materialize(image), b.materialize(filter)};
-  graph::Equation equation{{input, taps}, {output}, axes};
-  if (!isForward) {
-    std::swap(operands[0], operands[1]);
-    equation = {{taps, output}, {input}, axes};
-  }
-  return Tensor::of(b.ir.create<graph::ConvolutionOp>(
-      RankedTensorType::get(shape, image.element), equation.canonical().str(), computes,
-      operands[0], operands[1], windowOf(b, slides)));
-}
-
 Tensor pool(TensorBuilder &b, graph::Combiner combiner, const Tensor &input, const Slides &slides) {
   const std::string from = std::string("dhw", slides.size());
   const std::string to = std::string("pqr", slides.size());
@@ -131,6 +149,38 @@ Tensor pool(TensorBuilder &b, graph::Combiner combiner, const Tensor &input, con
   return Tensor::of(b.ir.create<graph::PoolOp>(RankedTensorType::get(shape, input.element),
                                                equation.canonical().str(), combiner,
                                                b.materialize(input), windowOf(b, slides)));
+}
+
+Tensor convolveAsGiven(TensorBuilder &b, const Call &call, const Tensor &image,
+                       const Tensor &stored) {
+  const bool isTransposed = call.node.type == "ConvTranspose";
+  const int64_t groups = call.node.integer("group", 1);
+  const Shape shape = call.resultShape();
+  const Shape &input = isTransposed ? shape : image.shape;
+  const Shape &output = isTransposed ? image.shape : shape;
+  if (stored.rank() <= firstSpatialAxis || stored.rank() != image.rank() ||
+      shape.size() != image.shape.size() || groups < 1 || stored.shape[0] % groups != 0 ||
+      input[1] % groups != 0 || input[1] / groups != stored.shape[1] ||
+      output[1] != stored.shape[0])
+    return b.refuse("its filters " + spell(stored.shape) + " do not fit the input " +
+                    spell(image.shape));
+  const Slides slides =
+      slidesOf(b, call.node, input, output, Sizes(stored.shape).drop_front(firstSpatialAxis));
+  if (call.isRefused())
+    return {};
+  const Tensor filters = b.unflatten(stored, 0, {groups, stored.shape[0] / groups});
+  const bool suits = suitsLibraries(image, slides);
+  if (isTransposed && !suits)
+    return b.refuse("it needs float32 or narrower, and at most three spatial axes");
+
+  // A patch embedding or a 1x1 convolution is a matrix product.
+  const bool isProduct = !isTransposed && llvm::all_of(slides, std::mem_fn(&Slide::tiles));
+  const Tensor product =
+      suits && !isProduct
+          ? convolve(b, isTransposed ? ConvolutionTensor::Input : ConvolutionTensor::Output,
+                     b.unflatten(image, 1, {groups, image.shape[1] / groups}), filters, slides)
+          : contractWindows(b, image, filters, slides);
+  return b.reshape(product, shape);
 }
 
 } // namespace partita::importer

@@ -1,7 +1,7 @@
 // Where the windows of a convolution or a pool lie, and the two ways to compute over them.
 #pragma once
 
-#include "lib/Import/Operators.h"
+#include "Operators.h"
 
 namespace partita::importer {
 
@@ -32,10 +32,6 @@ Tensor cutIntoWindows(TensorBuilder &b, Tensor input, const Slides &slides, Numb
 
 /// Whether `graph.convolution` and `graph.pool` take these.
 bool suitsLibraries(const Tensor &input, const Slides &slides);
-/// `image` is [batch, group, channel, positions...], and `filter` [group, output, input,
-/// places...].
-Tensor convolve(TensorBuilder &b, graph::ConvolutionTensor computes, const Tensor &image,
-                const Tensor &filter, const Slides &slides);
 Tensor pool(TensorBuilder &b, graph::Combiner combiner, const Tensor &input, const Slides &slides);
 
 /// The convolution that a node's attributes describe, without its bias, in the way that suits it.

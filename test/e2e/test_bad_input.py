@@ -23,6 +23,10 @@ def refusal(model, flags, tmp_path):
     [
         ("--batch 0", "--batch"),
         ("--batch eight", "--batch"),
+        ("--batch 2,4", "--batch"),
+        ("--batch 2.5", "--batch"),
+        ("--batch nan", "--batch"),
+        ("--batch 8 --cpu abacus", "\nnote: give a name"),
         ("--batch 8 --no-such-flag", "--no-such-flag"),
         ("--batch 8 --dim depth", "--dim"),
         ("--batch 8 --loss hinge", "hinge"),
@@ -77,6 +81,41 @@ def test_absent_weights_stop_compile_but_not_inspect(make_job, tmp_path):
     (tmp_path / "gone.bin").unlink()
     partita("inspect", path)
     assert "gone.bin" in refusal(path, ["--batch", 8], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compile -o model.onnx",
+        "compile -o model.weights",
+        "compile -o model",
+        "compile --emit source -o .",
+        "plan -o model.weights",
+        "plan --html model.weights",
+    ],
+)
+def test_no_output_replaces_a_file_of_the_model(make_job, tmp_path, monkeypatch, command):
+    model, folder = onnx.load(make_job("regressor").model), tmp_path / "own"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    external = {"save_as_external_data": True, "location": "model.weights", "size_threshold": 0}
+    onnx.save(model, folder / "model.onnx", **external)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    message = partita(*command.split(), "model.onnx", "--batch", 8, status=2).stderr
+    assert "would overwrite the model" in message
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", [b"__metadata__", b"not UTF-8 \xff\xfe"])
+def test_a_name_that_no_weights_file_can_hold(make_job, tmp_path, name):
+    model, stand_in = onnx.load(make_job("regressor").model), "?" * len(name)
+    weight = model.graph.initializer[0]
+    for node in model.graph.node:
+        node.input[:] = [stand_in if each == weight.name else each for each in node.input]
+    weight.name = stand_in
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString().replace(stand_in.encode(), name))
+    assert "cannot hold the name" in refusal(path, ["--batch", 8], tmp_path)
 
 
 def test_a_refusal_keeps_the_previous_output(make_job, tmp_path):

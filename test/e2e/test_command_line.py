@@ -1,8 +1,10 @@
 """Help, mistyped flags, job files, and the pages of the manual that are generated."""
 
 import json
+import os
 import re
 import shlex
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -119,3 +121,38 @@ def test_a_fault_in_a_job_file_is_placed(line, complaint):
 def test_a_count_with_a_leading_zero_is_decimal(make_job):
     model = make_job("regressor").model
     assert partita_json("plan", model, "--batch", "010", "--ranks", "010")["ranks"] == 10
+
+
+def test_a_count_may_have_an_exponent():
+    assert partita_json("plan", MLP, "--batch", "1e1", "--ranks", "1e1")["ranks"] == 10
+
+
+def test_a_name_stands_for_itself_as_a_glob():
+    Path("m.onnxtxt").write_text(MLP.read_text().replace("up", '"up[0"'))
+    tensors = partita_json("inspect", "m.onnxtxt", "--freeze", "up[0")["tensors"]
+    assert {each["name"]: each["trained"] for each in tensors} == {"up[0": False, "down": True}
+
+
+def test_outputs_go_into_a_folder_with_a_percent_sign():
+    folder = Path("50%")
+    folder.mkdir()
+    partita("plan", MLP, "--batch", 8, "-o", folder / "plan.json")
+    partita("compile", MLP, "--batch", 8, "--emit", "source", "-o", folder / "project")
+    assert sorted(path.name for path in folder.iterdir()) == ["plan.json", "project"]
+    assert (folder / "project/mlp.weights").exists()
+
+
+def test_source_goes_into_a_folder_on_another_file_system():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        Path("mounted").symlink_to(elsewhere)
+        partita("compile", MLP, "--batch", 8, "--emit", "source", "-o", "mounted")
+        assert Path(elsewhere, "mlp.weights").exists()
+
+
+def test_a_pipe_is_written_to_and_not_replaced():
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    partita("plan", MLP, "--batch", 8, "-o", "pipe")
+    partita("plan", MLP, "--batch", 8, "-o", "plan.json")
+    with os.fdopen(reader) as piped:
+        assert piped.read() == Path("plan.json").read_text()

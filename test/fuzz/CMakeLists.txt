@@ -6,14 +6,11 @@ function(partita_fuzzer name)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer,address)
 endfunction()
 
-get_target_property(importer PartitaImport SOURCES)
-list(FILTER importer INCLUDE REGEX "^[A-Za-z]+[.]cpp$")
-# Inspection runs the passes that follow an import.
-list(REMOVE_ITEM importer Inspection.cpp)
-list(TRANSFORM importer PREPEND ${PROJECT_SOURCE_DIR}/lib/Import/)
+file(GLOB importer CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/lib/Import/*.cpp ${PROJECT_SOURCE_DIR}/lib/Model/*.cpp)
 partita_tool(fuzz-importer
   SOURCES FuzzImporter.cpp MutateModel.cpp ${importer}
-  LINK PartitaGraph ONNX::onnx protobuf::libprotobuf)
+  LINK PartitaFiles PartitaGraph ONNX::onnx protobuf::libprotobuf)
 target_include_directories(fuzz-importer PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
 get_target_property(headers PartitaPrecompiled PRECOMPILE_HEADERS)
 target_precompile_headers(fuzz-importer PRIVATE ${headers})

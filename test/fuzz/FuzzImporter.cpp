@@ -1,5 +1,4 @@
 // Any file either imports into valid IR or is refused with a diagnostic.
-#include "lib/Import/Binding.h"
 #include "partita/Import/Import.h"
 
 #include "mlir/IR/Diagnostics.h"
@@ -26,13 +25,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       std::abort();
   });
   // No external data lies beside a model in a folder that does not exist.
-  const FailureOr<ModelFile> file =
-      ModelFile::parse({reinterpret_cast<const char *>(data), size}, "absent/model.onnx", context);
+  const FailureOr<model::Model> file = model::Model::parse(
+      {reinterpret_cast<const char *>(data), size}, "absent/model.onnx", context);
   if (succeeded(file)) {
     Job job;
-    job.batchSize = importer::fixedBatchOf(file->model()).value_or(2);
+    job.batchSize = file->fixedBatch().value_or(2);
     job.loss = size % 2 == 0 ? Loss::None : Loss::CrossEntropy;
-    for (const std::string &symbol : importer::symbolsOf(file->model()))
+    for (const std::string &symbol : file->symbols())
       job.sizes[symbol] = 3;
     if (succeeded(importModel(*file, job)))
       return 0;

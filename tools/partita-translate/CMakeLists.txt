@@ -1,1 +1,3 @@
-partita_tool(partita-translate SOURCES Main.cpp LINK PartitaEmit PartitaExport PartitaImport PartitaPlan)
+partita_tool(partita-translate
+  SOURCES Main.cpp
+  LINK PartitaEmit PartitaExport PartitaImport PartitaInspect PartitaPlan)

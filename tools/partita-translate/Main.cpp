@@ -2,8 +2,8 @@
 #include "dialects/Exec/Exec.h"
 #include "partita/Emit/Source.h"
 #include "partita/Export/Export.h"
-#include "partita/Import/Inspection.h"
 #include "partita/Import/OperatorTable.h"
+#include "partita/Inspect/Inspection.h"
 #include "partita/Plan/Conflicts.h"
 
 #include "mlir/Tools/mlir-translate/MlirTranslateMain.h"
@@ -44,18 +44,19 @@ FailureOr<Job> jobFromFlags(MLIRContext &context) {
   return job;
 }
 
-FailureOr<ModelFile> modelFrom(const llvm::SourceMgr &sources, MLIRContext &context) {
+FailureOr<model::Model> modelFrom(const llvm::SourceMgr &sources, MLIRContext &context) {
   const llvm::MemoryBuffer &buffer = *sources.getMemoryBuffer(sources.getMainFileID());
-  return ModelFile::parse(buffer.getBuffer(), buffer.getBufferIdentifier(), context);
+  return model::Model::parse(buffer.getBuffer(), buffer.getBufferIdentifier(), context);
 }
 
 OwningOpRef<Operation *> importOnnx(llvm::SourceMgr &sources, MLIRContext *context) {
   const FailureOr<Job> job = jobFromFlags(*context);
-  const FailureOr<ModelFile> file = modelFrom(sources, *context);
+  const FailureOr<model::Model> file = modelFrom(sources, *context);
   if (failed(job) || failed(file))
     return nullptr;
   FailureOr<ImportedModel> imported = importModel(*file, *job);
-  if (failed(imported) || (!weights.empty() && failed(writeWeights(*file, *imported, weights))))
+  if (failed(imported) ||
+      (!weights.empty() && failed(writeWeights(*file, imported->states, weights))))
     return nullptr;
   return imported->module.release().getOperation();
 }
@@ -64,7 +65,7 @@ using Sources = const std::shared_ptr<llvm::SourceMgr> &;
 
 LogicalResult inspectOnnx(Sources sources, raw_ostream &out, MLIRContext *context) {
   const FailureOr<Job> job = jobFromFlags(*context);
-  const FailureOr<ModelFile> file = modelFrom(*sources, *context);
+  const FailureOr<model::Model> file = modelFrom(*sources, *context);
   if (failed(job) || failed(file))
     return failure();
   const FailureOr<Inspection> inspection = inspectModel(*file, *job);
@@ -78,7 +79,7 @@ LogicalResult inspectOnnx(Sources sources, raw_ostream &out, MLIRContext *contex
 }
 
 LogicalResult exportOnnx(Sources sources, raw_ostream &, MLIRContext *context) {
-  const FailureOr<ModelFile> file = modelFrom(*sources, *context);
+  const FailureOr<model::Model> file = modelFrom(*sources, *context);
   return failed(file) ? failure() : exportModel(*file, checkpoint, exported, {});
 }
 

@@ -1,7 +1,8 @@
 // Turns an ONNX model into the graph dialect, and its stored tensors into a weights file.
 #pragma once
 
-#include "partita/Import/ModelFile.h"
+#include "partita/Model/Model.h"
+#include "partita/Model/StoredTensor.h"
 #include "partita/Plan/Job.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -11,27 +12,6 @@
 #include <vector>
 
 namespace partita {
-
-/// A tensor whose elements come from the model's file: a `weight` or `frozen` state.
-struct StoredTensor {
-  /// A further initializer that holds the same weight.
-  struct Copy {
-    std::string initializer;
-    bool transposed = false;
-  };
-
-  /// The state's name. It differs from `initializer` where the exporter merged several weights.
-  std::string name;
-  std::string initializer;
-  std::vector<int64_t> shape;
-  bool trained = false;
-  /// Whether the file leaves the choice between trained and frozen open.
-  bool guessed = false;
-  std::string reason;
-  std::vector<Copy> copies;
-
-  [[nodiscard]] int64_t elementCount() const;
-};
 
 /// A trained weight that the outputs depend on only through what has no derivative.
 struct MissingGradient {
@@ -65,13 +45,30 @@ struct ImportedModel {
   std::vector<StoredTensor> states;
 };
 
-/// Loads the dialects that it needs into the file's context. `job.batchSize` may be 0 for a file
+/// Loads the dialects that it needs into the model's context. `job.batchSize` may be 0 for a file
 /// with a fixed batch.
-mlir::FailureOr<ImportedModel> importModel(const ModelFile &file, const Job &job);
+mlir::FailureOr<ImportedModel> importModel(const model::Model &model, const Job &job);
 
-/// Writes every `weight` and `frozen` state to the safetensors file `path`, which is replaced
-/// atomically. Does not look at `imported.module`, so passes may have changed that.
-mlir::LogicalResult writeWeights(const ModelFile &file, const ImportedModel &imported,
+/// An operator, or a form of one.
+struct UnsupportedOperator {
+  std::string name, firstNode;
+  int64_t count = 0;
+};
+
+/// What an import for training would find.
+struct Rehearsal {
+  /// While there are any, the model cannot be compiled and `report` rests on its structure alone.
+  std::vector<UnsupportedOperator> unsupported;
+  ImportReport report;
+  /// Null if the model does not import, which `unsupported` or a note of the report explains.
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+};
+
+/// Makes up the sizes that `job` lacks. It fails only for a job that does not suit the model.
+mlir::FailureOr<Rehearsal> rehearseImport(const model::Model &model, Job job);
+
+/// Writes some of `ImportedModel::states` to the safetensors file `path`, all at once.
+mlir::LogicalResult writeWeights(const model::Model &model, llvm::ArrayRef<StoredTensor> states,
                                  llvm::StringRef path);
 
 } // namespace partita

@@ -1,4 +1,4 @@
-// The patterns by which flags choose tensors.
+// The patterns by which flags choose tensors, in the compiler and in an executable alike.
 #pragma once
 
 #include <fnmatch.h>
@@ -9,9 +9,10 @@
 
 namespace partita::runtime {
 
-/// As in a shell, but that `*` also spans `/`.
+/// As in a shell, but that `*` also spans `/`. A name may hold characters that a glob treats
+/// specially, and still stands for itself.
 inline bool matches(const std::string &glob, const char *name) {
-  return fnmatch(glob.c_str(), name, 0) == 0;
+  return glob == name || fnmatch(glob.c_str(), name, 0) == 0;
 }
 
 inline bool matchesAny(std::span<const std::string> globs, const char *name) {

@@ -1,17 +1,14 @@
 // Parses a model's file, and says what the file is when it is not a model.
-#include "partita/Import/ModelFile.h"
-
-#include "lib/Import/LocalFunctions.h"
-#include "lib/Import/Model.h"
+#include "LocalFunctions.h"
+#include "partita/Model/Model.h"
 
 #include "llvm/ADT/StringExtras.h"
 
 #include <onnx/defs/parser.h>
 
 using namespace mlir;
-using namespace partita::importer;
 
-namespace partita {
+namespace partita::model {
 
 namespace {
 constexpr int64_t oldestOpset = 7;
@@ -63,7 +60,7 @@ std::optional<Refusal> parseProto(StringRef contents, StringRef path, onnx::Mode
 }
 } // namespace
 
-FailureOr<ModelFile> ModelFile::open(StringRef path, MLIRContext &context) {
+FailureOr<Model> Model::open(StringRef path, MLIRContext &context) {
   auto buffer = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
                                             /*RequiresNullTerminator=*/false);
   if (!buffer)
@@ -72,7 +69,7 @@ FailureOr<ModelFile> ModelFile::open(StringRef path, MLIRContext &context) {
   return parse((*buffer)->getBuffer(), path, context);
 }
 
-FailureOr<ModelFile> ModelFile::parse(StringRef contents, StringRef path, MLIRContext &context) {
+FailureOr<Model> Model::parse(StringRef contents, StringRef path, MLIRContext &context) {
   auto proto = std::make_shared<onnx::ModelProto>();
   std::optional<Refusal> refusal = recogniseOtherFormat(contents);
   try {
@@ -84,14 +81,14 @@ FailureOr<ModelFile> ModelFile::parse(StringRef contents, StringRef path, MLIRCo
   if (refusal)
     return refuseFile(context, path, refusal->problem, refusal->advice);
 
-  auto model = Model::create(std::move(proto), path, context);
+  llvm::Expected<Model> model = create(std::move(proto), path, context);
   if (!model)
     return refuseFile(context, path, toString(model.takeError()));
-  if ((*model)->opset < oldestOpset)
-    return (*model)->refuse("opset " + Twine((*model)->opset) + " is too old",
-                            "convert the model to opset " + Twine(oldestOpset) +
-                                " or later with onnx.version_converter");
-  return ModelFile(std::move(*model));
+  if (model->opset < oldestOpset)
+    return model->refuse("opset " + Twine(model->opset) + " is too old",
+                         "convert the model to opset " + Twine(oldestOpset) +
+                             " or later with onnx.version_converter");
+  return std::move(*model);
 }
 
-} // namespace partita
+} // namespace partita::model

@@ -1,4 +1,4 @@
-// Finds what was built or installed with the running tool. cmake/Install.cmake has the layout.
+// What cmake/Install.cmake records of how programs are built.
 #pragma once
 
 #include "partita/Plan/Target.h"
@@ -9,15 +9,6 @@
 #include <vector>
 
 namespace partita {
-
-/// What to do about a file of the installation that is missing or damaged.
-constexpr llvm::StringLiteral reinstallAdvice = "build or install Partita again";
-
-std::string toolPath();
-/// lib/partita, beside the tool's folder.
-std::string homeFolder();
-/// The environment from which the tool has loaded LLVM.
-std::string toolchainFolder();
 
 /// The compiler and its arguments, among which are the words `<source>` and `<output>`.
 llvm::Expected<std::vector<std::string>> findBuildCommand(Target target);

@@ -1,5 +1,5 @@
 // Finds and reads the bytes of a stored tensor, in the protobuf or in an external file.
-#include "lib/Import/Model.h"
+#include "partita/Model/Model.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -11,7 +11,7 @@ using namespace mlir;
 namespace fs = llvm::sys::fs;
 namespace path = llvm::sys::path;
 
-namespace partita::importer {
+namespace partita::model {
 
 namespace {
 llvm::Error complain(const Initializer &tensor, const Twine &problem) {
@@ -165,4 +165,4 @@ Bytes Initializer::readIfPresent() const {
   return present ? llvm::expectedToOptional(read()).value_or(nullptr) : nullptr;
 }
 
-} // namespace partita::importer
+} // namespace partita::model

@@ -1,9 +1,7 @@
 // Gathers the facts about a model that need no sizes, and prints them.
-#include "partita/Import/Inspection.h"
+#include "partita/Inspect/Inspection.h"
 
 #include "dialects/Graph/Graph.h"
-#include "lib/Import/TrainingNotes.h"
-#include "lib/Import/Translation.h"
 #include "partita/Pipeline/Pipeline.h"
 
 #include "mlir/IR/Verifier.h"
@@ -11,7 +9,7 @@
 #include "llvm/Support/JSON.h"
 
 using namespace mlir;
-using namespace partita::importer;
+using namespace partita::model;
 using llvm::formatv;
 namespace json = llvm::json;
 
@@ -26,6 +24,9 @@ Inspection::Port describe(const Port &port) {
 }
 
 FailureOr<Inspection::Fusions> findFusions(ModuleOp module) {
+  // A model that only some sizes suit is still worth describing.
+  const ScopedDiagnosticHandler silence(module.getContext(),
+                                        [](Diagnostic &) { return success(); });
   const Job inference;
   if (failed(verify(module)) || failed(normalize(module, inference, 1)) ||
       failed(prepareForward(module, inference, Strategy())))
@@ -38,38 +39,6 @@ FailureOr<Inspection::Fusions> findFusions(ModuleOp module) {
       fusions.plainSoftmaxes.push_back(graph::nodeNameOf(op->getLoc()).str());
   });
   return fusions;
-}
-
-/// Imports the model for training at placeholder sizes, and says what a compilation would run into.
-LogicalResult rehearse(const Model &model, const Dataflow &dataflow, const Weights &weights,
-                       Job job, Inspection &inspection) {
-  constexpr int64_t placeholderBatch = 2;
-  constexpr int64_t placeholderSize = 8;
-  if (job.batchSize == 0)
-    job.batchSize = fixedBatchOf(model).value_or(placeholderBatch);
-  for (const std::string &symbol : symbolsOf(model))
-    job.sizes.try_emplace(symbol, placeholderSize);
-  const FailureOr<Binding> binding = bindSizes(model, job);
-  if (failed(binding))
-    return failure();
-  job.loss = Loss::CrossEntropy;
-  auto outcome = translate(model, dataflow, weights, *binding, job.trains());
-  if (const auto *obstacle = std::get_if<Obstacle>(&outcome)) {
-    const auto working = findWorkingSizes(model, dataflow, weights, job, obstacle->tracedSizes);
-    inspection.report.notes.push_back("the model does not import with " + spellSizes(job) +
-                                      (working ? ", but does with " + spellSizes(*working) : "") +
-                                      ": " + obstacle->text);
-    return success();
-  }
-  auto &imported = std::get<ImportedModel>(outcome);
-  imported.report = std::move(inspection.report);
-  reportUnused(imported);
-  addTrainingNotes(model, dataflow, imported);
-  inspection.report = std::move(imported.report);
-  // A model that only some sizes suit is still worth describing.
-  const ScopedDiagnosticHandler silence(model.context, [](Diagnostic &) { return success(); });
-  inspection.fusions = findFusions(*imported.module);
-  return success();
 }
 
 /// Names come from the model, and must not drive the terminal.
@@ -152,7 +121,7 @@ json::Value toJson(const StoredTensor &tensor) {
                       {"tied", toJson(tensor.copies)}};
 }
 
-json::Value toJson(const Inspection::Unsupported &entry) {
+json::Value toJson(const UnsupportedOperator &entry) {
   return json::Object{{"operator", toJson(entry.name)},
                       {"count", entry.count},
                       {"first_node", toJson(entry.firstNode)}};
@@ -176,25 +145,20 @@ template <class Item> json::Array toJson(const std::vector<Item> &items) {
 }
 } // namespace
 
-FailureOr<Inspection> inspectModel(const ModelFile &file, const Job &job) {
-  const Model &model = file.model();
-  const Dataflow dataflow(model);
-  const FailureOr<Weights> weights = Weights::find(model, dataflow, job);
-  if (failed(weights))
+FailureOr<Inspection> inspectModel(const Model &model, const Job &job) {
+  FailureOr<Rehearsal> rehearsal = rehearseImport(model, job);
+  if (failed(rehearsal))
     return failure();
   Inspection inspection{.path = model.path,
                         .opset = model.opset,
                         .nodeCount = std::ssize(model.graph.nodes),
-                        .sizes = symbolsOf(model),
-                        .unsupported = findUnsupported(model),
-                        .report = weights->report()};
+                        .sizes = model.symbols(),
+                        .unsupported = std::move(rehearsal->unsupported),
+                        .report = std::move(rehearsal->report)};
   llvm::transform(model.inputs, std::back_inserter(inspection.inputs), describe);
   llvm::transform(model.outputs, std::back_inserter(inspection.outputs), describe);
-  inspection.report.fixedBatch = fixedBatchOf(model).has_value();
-  inspection.report.batchSize = fixedBatchOf(model).value_or(job.batchSize);
-  if (inspection.unsupported.empty() &&
-      failed(rehearse(model, dataflow, *weights, job, inspection)))
-    return failure();
+  if (rehearsal->module)
+    inspection.fusions = findFusions(*rehearsal->module);
   return inspection;
 }
 

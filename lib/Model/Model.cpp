@@ -1,15 +1,16 @@
 // Builds the plain view of a model from its protobuf.
-#include "lib/Import/Model.h"
+#include "partita/Model/Model.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <onnx/onnx_pb.h>
 
 using namespace mlir;
 
-namespace partita::importer {
+namespace partita::model {
 
 namespace {
 bool isStandardDomain(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -188,27 +189,60 @@ llvm::Error Model::addInitializers(const onnx::GraphProto &source) {
   return llvm::Error::success();
 }
 
-llvm::Expected<std::shared_ptr<Model>> Model::create(std::shared_ptr<onnx::ModelProto> proto,
-                                                     StringRef path, MLIRContext &context) {
+llvm::Expected<Model> Model::create(std::shared_ptr<onnx::ModelProto> proto, StringRef path,
+                                    MLIRContext &context) {
   const llvm::StringSet<> hoisted = hoistConstants(*proto->mutable_graph());
-  std::shared_ptr<Model> model(new Model(std::move(proto), path, context));
-  const onnx::GraphProto &graph = model->proto->graph();
-  if (llvm::Error error = model->addInitializers(graph))
+  Model model(std::move(proto), path, context);
+  const onnx::GraphProto &graph = model.proto->graph();
+  if (llvm::Error error = model.addInitializers(graph))
     return error;
   for (const StringRef name : hoisted.keys())
-    model->initializers[name].origin = Initializer::Origin::ConstantNode;
+    model.initializers[name].origin = Initializer::Origin::ConstantNode;
   // Old files list their initializers among the inputs.
   for (const onnx::ValueInfoProto &input : graph.input())
-    if (!model->findInitializer(input.name()))
-      model->inputs.push_back(describePort(input));
+    if (!model.findInitializer(input.name()))
+      model.inputs.push_back(describePort(input));
   for (const onnx::ValueInfoProto &output : graph.output())
-    model->outputs.push_back(describePort(output));
+    model.outputs.push_back(describePort(output));
   return model;
 }
 
 const Initializer *Model::findInitializer(StringRef name) const {
   const auto found = initializers.find(name);
   return found == initializers.end() ? nullptr : &found->second;
+}
+
+std::optional<std::string> Model::findOwnFile(StringRef other) const {
+  llvm::StringSet<> files{path};
+  for (const Initializer &tensor : llvm::make_second_range(initializers))
+    files.insert(tensor.dataPath);
+  for (const StringRef file : files.keys())
+    if (llvm::sys::fs::equivalent(file, other))
+      return file.str();
+  return std::nullopt;
+}
+
+std::optional<int64_t> Model::fixedBatch() const {
+  for (const Port &input : inputs)
+    if (!input.sizes.empty() && input.sizes[0].symbol.empty() && input.sizes[0].value > 0)
+      return input.sizes[0].value;
+  return std::nullopt;
+}
+
+bool Model::namesBatch(StringRef symbol) const {
+  return llvm::any_of(inputs, [&](const Port &input) {
+    return !input.sizes.empty() && input.sizes[0].symbol == symbol;
+  });
+}
+
+std::vector<std::string> Model::symbols() const {
+  std::vector<std::string> found;
+  for (const Port &input : inputs)
+    for (const Port::Size &size : input.sizes)
+      if (!size.symbol.empty() && !namesBatch(size.symbol) &&
+          !llvm::is_contained(found, size.symbol))
+        found.push_back(size.symbol);
+  return found;
 }
 
 LogicalResult Model::refuse(const Twine &problem, const Twine &advice,
@@ -225,4 +259,4 @@ LogicalResult refuseFile(MLIRContext &context, StringRef path, const Twine &prob
   return error;
 }
 
-} // namespace partita::importer
+} // namespace partita::model

@@ -1,9 +1,9 @@
 // Who reads each value of a model, and what each value depends on. It needs no sizes.
 #pragma once
 
-#include "lib/Import/Model.h"
+#include "partita/Model/Model.h"
 
-namespace partita::importer {
+namespace partita::model {
 
 struct Use {
   const Node *node;
@@ -49,4 +49,4 @@ private:
   llvm::StringMap<Facts> facts;
 };
 
-} // namespace partita::importer
+} // namespace partita::model

@@ -1,5 +1,5 @@
 // One table of element types, and conversion between them.
-#include "lib/Import/DataType.h"
+#include "partita/Model/DataType.h"
 
 #include "partita/runtime/Scalars.h"
 
@@ -11,7 +11,7 @@
 
 using namespace mlir;
 
-namespace partita::importer {
+namespace partita::model {
 
 static_assert(std::endian::native == std::endian::little, "ONNX and safetensors are little-endian");
 
@@ -105,6 +105,13 @@ size_t bytesOf(DataType type) { return descriptionOf(type).bytes; }
 unsigned bitsOf(DataType type) { return descriptionOf(type).bits; }
 DataType widened(DataType type) { return descriptionOf(type).wide; }
 
+DataType typeInSafetensors(StringRef name) {
+  for (const Description &description : descriptions)
+    if (!name.empty() && description.safetensorsName == name)
+      return description.type;
+  return Undefined;
+}
+
 const llvm::fltSemantics *semanticsOf(DataType type) {
   static constexpr std::array<std::pair<DataType, APFloat::Semantics>, 10> formats{{
       {Float, APFloat::S_IEEEsingle},
@@ -172,4 +179,4 @@ std::string convertElements(StringRef bytes, DataType from, DataType to) {
   return converted;
 }
 
-} // namespace partita::importer
+} // namespace partita::model

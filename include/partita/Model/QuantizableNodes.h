@@ -2,22 +2,21 @@
 // quantises no others.
 #pragma once
 
-#include "lib/Import/Dataflow.h"
+#include "partita/Model/Dataflow.h"
 
-namespace partita::exporter {
+namespace partita::model {
 
 struct QuantizableNode {
   /// The node, and its input that is the weight.
-  importer::Use use;
+  Use use;
   /// The axis of that input that counts output channels.
   int64_t axis;
   /// The initializer behind that input, its use that leads there, and the same axis in it.
   llvm::StringRef initializer;
-  importer::Use firstUse;
+  Use firstUse;
   int64_t storedAxis;
 };
 
-std::vector<QuantizableNode> findQuantizableNodes(const importer::Model &model,
-                                                  const importer::Dataflow &dataflow);
+std::vector<QuantizableNode> findQuantizableNodes(const Model &model, const Dataflow &dataflow);
 
-} // namespace partita::exporter
+} // namespace partita::model

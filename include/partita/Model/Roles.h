@@ -1,9 +1,9 @@
 // Tells weights from constants. ONNX stores both alike, so what the graph does with one decides.
 #pragma once
 
-#include "lib/Import/Dataflow.h"
+#include "partita/Model/Dataflow.h"
 
-namespace partita::importer {
+namespace partita::model {
 
 struct Role {
   bool trained = false;
@@ -21,4 +21,4 @@ bool learnsStatistics(const Node &node);
 /// The role that `uses`, some or all of those of `tensor`, give it.
 Role findRole(const Initializer &tensor, llvm::ArrayRef<Use> uses, const Dataflow &dataflow);
 
-} // namespace partita::importer
+} // namespace partita::model

@@ -1,10 +1,9 @@
 // Follows each layer's weight back through Transpose and Identity nodes.
-#include "lib/Export/QuantizableNodes.h"
+#include "partita/Model/QuantizableNodes.h"
 
 using namespace mlir;
-using namespace partita::importer;
 
-namespace partita::exporter {
+namespace partita::model {
 
 namespace {
 /// The first with a scale for each channel.
@@ -69,4 +68,4 @@ std::vector<QuantizableNode> findQuantizableNodes(const Model &model, const Data
   return found;
 }
 
-} // namespace partita::exporter
+} // namespace partita::model

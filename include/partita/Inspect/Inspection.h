@@ -13,10 +13,6 @@ struct Inspection {
     std::string name, elementType;
     std::vector<std::string> sizes;
   };
-  struct Unsupported {
-    std::string name, firstNode;
-    int64_t count = 0;
-  };
   /// What becomes one operation, in a model that imports.
   struct Fusions {
     int64_t attentionCount = 0, normCount = 0;
@@ -29,8 +25,8 @@ struct Inspection {
   std::vector<Port> inputs, outputs;
   /// The symbolic sizes that need a `--dim`.
   std::vector<std::string> sizes;
-  /// While there are any, the model cannot be compiled and `report` rests on its structure alone.
-  std::vector<Unsupported> unsupported;
+  /// These two are those of a `Rehearsal`.
+  std::vector<UnsupportedOperator> unsupported;
   ImportReport report;
   std::optional<Fusions> fusions;
 
@@ -39,6 +35,6 @@ struct Inspection {
 };
 
 /// Needs no sizes in `job`, and succeeds for a model with unsupported operators.
-mlir::FailureOr<Inspection> inspectModel(const ModelFile &file, const Job &job);
+mlir::FailureOr<Inspection> inspectModel(const model::Model &model, const Job &job);
 
 } // namespace partita

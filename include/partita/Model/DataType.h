@@ -6,7 +6,7 @@
 #include <limits>
 #include <string>
 
-namespace partita::importer {
+namespace partita::model {
 
 /// Any element, exactly: one type serves for folding both floats and 64-bit integers.
 using Number = long double;
@@ -49,6 +49,8 @@ bool isUnsigned(DataType type);
 std::string nameOf(DataType type);
 /// Empty for a type that is narrow or not supported.
 llvm::StringRef safetensorsNameOf(DataType type);
+/// The reverse, which is `Undefined` for any other name.
+DataType typeInSafetensors(llvm::StringRef name);
 /// In memory, where no two elements share a byte.
 size_t bytesOf(DataType type);
 /// In a model's file.
@@ -68,4 +70,4 @@ std::string writeElements(DataType type, llvm::ArrayRef<Number> elements);
 /// Rounds to nearest where `to` is the narrower float.
 std::string convertElements(llvm::StringRef bytes, DataType from, DataType to);
 
-} // namespace partita::importer
+} // namespace partita::model

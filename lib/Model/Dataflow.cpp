@@ -1,9 +1,9 @@
 // One pass over the nodes, in their order.
-#include "lib/Import/Dataflow.h"
+#include "partita/Model/Dataflow.h"
 
 using namespace mlir;
 
-namespace partita::importer {
+namespace partita::model {
 
 namespace {
 bool readsElements(const Node &node, size_t slot) {
@@ -70,4 +70,4 @@ const Dataflow::Facts &Dataflow::of(StringRef name) const {
   return found == facts.end() ? none : found->second;
 }
 
-} // namespace partita::importer
+} // namespace partita::model

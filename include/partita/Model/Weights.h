@@ -2,11 +2,11 @@
 // tied. It needs no sizes, so that import, inspection and export all come to the same names.
 #pragma once
 
-#include "lib/Import/Roles.h"
-#include "partita/Import/Import.h"
+#include "partita/Model/Roles.h"
+#include "partita/Model/StoredTensor.h"
 #include "partita/Plan/Job.h"
 
-namespace partita::importer {
+namespace partita::model {
 
 /// Ends the name of a weight that is trained while its untied copy is frozen. A checkpoint holds
 /// only trained weights, so nothing else would keep an export from tying the two again.
@@ -27,14 +27,12 @@ public:
     bool transposed = false;
   };
 
-  /// Fails on a glob that is malformed or matches nothing.
+  /// Fails on a glob that matches nothing.
   static mlir::FailureOr<Weights> find(const Model &model, const Dataflow &dataflow,
                                        const Job &job);
 
   /// What a node reads where its input is `name`. Holds null unless that is an initializer in use.
   [[nodiscard]] Reference resolve(llvm::StringRef name, Use use) const;
-  /// Leaves out the short lists of integers that only describe shapes.
-  [[nodiscard]] ImportReport report() const;
 
   std::vector<Weight> all;
   std::vector<std::string> notes;
@@ -52,4 +50,4 @@ private:
   llvm::DenseMap<std::pair<const Node *, unsigned>, size_t> byUse;
 };
 
-} // namespace partita::importer
+} // namespace partita::model

@@ -1,7 +1,7 @@
 // A checked, plain view of a model's protobuf. Few files need protobuf's heavy headers behind it.
 #pragma once
 
-#include "lib/Import/DataType.h"
+#include "partita/Model/DataType.h"
 
 #include "mlir/IR/Location.h"
 #include "llvm/ADT/Sequence.h"
@@ -22,7 +22,7 @@ class NodeProto;
 class TensorProto;
 } // namespace onnx
 
-namespace partita::importer {
+namespace partita::model {
 
 using Shape = llvm::SmallVector<int64_t, 6>;
 using Sizes = llvm::ArrayRef<int64_t>;
@@ -120,13 +120,29 @@ struct Port {
   std::vector<Size> sizes;
 };
 
-/// Local functions are inlined, and large `Constant` nodes have become initializers.
+/// An ONNX model as it lies on disk. Opening it reads the graph, but no external tensor. Local
+/// functions are inlined, and large `Constant` nodes have become initializers.
+///
+/// Every failure, here and in the functions that take a `Model`, is reported as a diagnostic on the
+/// context. Its text names the file, so a handler need not print the location.
 class Model {
 public:
-  static llvm::Expected<std::shared_ptr<Model>>
-  create(std::shared_ptr<onnx::ModelProto> proto, llvm::StringRef path, mlir::MLIRContext &context);
+  /// Reads the binary format, or ONNX's textual syntax.
+  static mlir::FailureOr<Model> open(llvm::StringRef path, mlir::MLIRContext &context);
+  /// Reads `contents` in either format. External data is looked for beside `path`.
+  static mlir::FailureOr<Model> parse(llvm::StringRef contents, llvm::StringRef path,
+                                      mlir::MLIRContext &context);
 
   [[nodiscard]] const Initializer *findInitializer(llvm::StringRef name) const;
+  /// The model's own file, or the one of its external data, that is the same file as `other`.
+  [[nodiscard]] std::optional<std::string> findOwnFile(llvm::StringRef other) const;
+
+  /// The first axis of every input is the batch. This is its size, if the export has fixed it.
+  [[nodiscard]] std::optional<int64_t> fixedBatch() const;
+  [[nodiscard]] bool namesBatch(llvm::StringRef symbol) const;
+  /// The symbolic sizes besides the batch, in order of appearance.
+  [[nodiscard]] std::vector<std::string> symbols() const;
+
   /// Reports an error about this file, with `advice` as its note.
   mlir::LogicalResult refuse(const llvm::Twine &problem, const llvm::Twine &advice = "",
                              mlir::LocationAttr location = {}) const;
@@ -143,6 +159,8 @@ public:
   llvm::StringMap<Initializer> initializers;
 
 private:
+  static llvm::Expected<Model> create(std::shared_ptr<onnx::ModelProto> proto, llvm::StringRef path,
+                                      mlir::MLIRContext &context);
   Model(std::shared_ptr<onnx::ModelProto> proto, llvm::StringRef path, mlir::MLIRContext &context);
   llvm::Error addInitializers(const onnx::GraphProto &source);
 };
@@ -152,4 +170,4 @@ mlir::LogicalResult refuseFile(mlir::MLIRContext &context, llvm::StringRef path,
                                const llvm::Twine &problem, const llvm::Twine &advice = "",
                                mlir::LocationAttr location = {});
 
-} // namespace partita::importer
+} // namespace partita::model

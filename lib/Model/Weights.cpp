@@ -1,15 +1,16 @@
 // Splits merged weights, ties copied ones, and applies the user's overrides.
-#include "lib/Import/Weights.h"
+#include "partita/Model/Weights.h"
+
+#include "partita/runtime/Glob.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/GlobPattern.h"
 
 #include <map>
 
 using namespace mlir;
 
-namespace partita::importer {
+namespace partita::model {
 
 namespace {
 bool isUniform(StringRef bytes, size_t width) {
@@ -192,14 +193,14 @@ void Weights::noteUnchecked(const Model &model, const Dataflow &dataflow) {
 LogicalResult Weights::applyGlobs(const Model &model, ArrayRef<std::string> globs, bool train) {
   const std::string flag = train ? "--train" : "--freeze";
   for (const std::string &glob : globs) {
-    auto pattern = llvm::GlobPattern::create(glob);
-    if (!pattern)
-      return model.refuse(flag + " '" + glob + "' is malformed: " + toString(pattern.takeError()));
+    const auto isMatch = [&](const std::string &name) {
+      return runtime::matches(glob, name.c_str());
+    };
     bool matched = false;
     for (Weight &weight : all) {
-      const bool matches =
-          pattern->match(weight.name) || weight.name == glob ||
-          llvm::any_of(weight.copies, [&](auto &copy) { return pattern->match(copy.initializer); });
+      const bool matches = isMatch(weight.name) || llvm::any_of(weight.copies, [&](auto &copy) {
+                             return isMatch(copy.initializer);
+                           });
       // A broad --train is not meant for the scalars and masks that it happens to match.
       const bool isEligible =
           !train || weight.name == glob || weight.role.trained || !weight.shape.empty();
@@ -283,22 +284,6 @@ Weights::Reference Weights::resolve(StringRef name, Use use) const {
                                       : Reference{&all[found->second.first], found->second.second};
 }
 
-ImportReport Weights::report() const {
-  constexpr int64_t longestList = 8;
-  ImportReport report{.notes = notes};
-  for (const Weight &weight : all)
-    if (isFloating(weight.source->type) || weight.elementCount() > longestList)
-      report.tensors.push_back(weight);
-  return report;
-}
+} // namespace partita::model
 
-} // namespace partita::importer
-
-int64_t partita::StoredTensor::elementCount() const { return importer::elementCount(shape); }
-
-int64_t partita::ImportReport::trainableCount() const {
-  int64_t count = 0;
-  for (const StoredTensor &tensor : tensors)
-    count += tensor.trained ? tensor.elementCount() : 0;
-  return count;
-}
+int64_t partita::StoredTensor::elementCount() const { return model::elementCount(shape); }

@@ -1,5 +1,5 @@
 // Measures what inlining would give, fills in default attributes, and leaves the rest to libonnx.
-#include "lib/Import/LocalFunctions.h"
+#include "LocalFunctions.h"
 
 #include <onnx/inliner/inliner.h>
 #include <onnx/shape_inference/attribute_binder.h>
@@ -8,7 +8,7 @@
 
 using namespace mlir;
 
-namespace partita::importer {
+namespace partita::model {
 
 namespace {
 constexpr int64_t deepestNesting = 32;
@@ -104,4 +104,4 @@ llvm::Error inlineLocalFunctions(onnx::ModelProto &model) {
   return llvm::Error::success();
 }
 
-} // namespace partita::importer
+} // namespace partita::model

@@ -1,11 +1,11 @@
 // Follows a stored tensor through views to the nodes that compute with it, and judges each.
-#include "lib/Import/Roles.h"
+#include "partita/Model/Roles.h"
 
 #include "llvm/ADT/SmallPtrSet.h"
 
 using namespace mlir;
 
-namespace partita::importer {
+namespace partita::model {
 
 namespace {
 constexpr Role trained(StringRef reason) { return {true, false, reason}; }
@@ -228,4 +228,4 @@ Role findRole(const Initializer &tensor, ArrayRef<Use> uses, const Dataflow &dat
   return role;
 }
 
-} // namespace partita::importer
+} // namespace partita::model

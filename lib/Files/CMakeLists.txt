@@ -1,0 +1,1 @@
+partita_library(PartitaFiles SOURCES Writing.cpp)

@@ -1,0 +1,3 @@
+partita_library(PartitaInspect
+  SOURCES Inspection.cpp
+  LINK PartitaImport PartitaModel PartitaPipeline)
