@@ -1,12 +1,11 @@
 """The methods that communicate less: their results, their bytes, and their state in checkpoints."""
 
-import shutil
 
 import numpy as np
 import pytest
 import reference
 import replicas
-from commands import EMULATED, MPIRUN, Training, partita, partita_json, run
+from commands import EMULATED, MPIRUN, Training, needs_cuda, partita, partita_json, run
 from reference import ADAMW, SGD, Recipe, assert_same_training
 from safetensors.numpy import load_file
 
@@ -193,7 +192,7 @@ def test_a_geo_server_averages_as_local_sgd_does(make_job):
     assert 0.3 < shares[2] < 0.9, "unused rows of the table stay where they are"
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")
+@needs_cuda
 def test_cpu_servers_beside_cuda_workers(make_job):
     job = make_job("wide_tagger")
     program = with_servers(job, TWO, SGD, 1, "--sync", "server", *EMULATED)
