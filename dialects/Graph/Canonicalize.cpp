@@ -106,21 +106,24 @@ LogicalResult expandSmallPower(math::PowFOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// Whether the op only moves, converts, shifts, scales or clamps its one varying operand.
-bool handsOn(Operation *op) {
-  if (isView(op) || isa<math::AbsFOp>(op))
-    return true;
-  return isa<arith::ArithDialect>(op->getDialect()) && isFloat(op->getResult(0)) &&
+/// Whether the op only moves, converts, shifts, scales, clamps or selects its operands.
+bool isPlainArithmetic(Operation *op) {
+  return isView(op) || isa<math::AbsFOp>(op) ||
+         (isa<arith::ArithDialect>(op->getDialect()) && isFloat(op->getResult(0)));
+}
+
+bool isArithmeticWithConstants(Operation *op) {
+  return isPlainArithmetic(op) &&
          llvm::count_if(op->getOperands(), [](Value value) { return !splatValue(value); }) == 1;
 }
 
-/// Whether the value is rounded to a whole number, which its last bit can then change by one.
-bool isRounded(Value start) {
+/// Whether the value gets to one of the `Ends` by way of ops for which `handsOn` holds.
+template <typename... Ends> bool reaches(Value start, bool (*handsOn)(Operation *)) {
   llvm::SetVector<Value> values;
   values.insert(start);
   for (size_t next = 0; next < values.size(); ++next) {
     for (Operation *user : values[next].getUsers()) {
-      if (isa<math::FloorOp, math::CeilOp, math::RoundEvenOp, arith::FPToSIOp>(user))
+      if (isa<Ends...>(user))
         return true;
       if (handsOn(user))
         values.insert(user->getResult(0));
@@ -129,12 +132,20 @@ bool isRounded(Value start) {
   return false;
 }
 
+/// Whether the value's last bit can change a result by a whole step. Comparisons are followed less
+/// far, or each activation such as LeakyRelu would make the norm before it divide.
+bool lastBitDecides(Value value) {
+  return reaches<math::FloorOp, math::CeilOp, math::RoundEvenOp, arith::FPToSIOp, arith::RemFOp>(
+             value, isPlainArithmetic) ||
+         reaches<arith::CmpFOp>(value, isArithmeticWithConstants);
+}
+
 /// Division by a constant, a root or a value that many elements share becomes a multiplication,
-/// unless the quotient is rounded: in `f32`, 41 * (1 / 41) is below 1.
+/// unless the quotient is rounded or compared: in `f32`, 41 * (1 / 41) is below 1.
 LogicalResult multiplyByReciprocal(arith::DivFOp op, PatternRewriter &rewriter) {
   if (!isa<RankedTensorType>(op.getType()) || op->hasAttr(exactName))
     return failure();
-  if (isRounded(op)) {
+  if (lastBitDecides(op)) {
     rewriter.modifyOpInPlace(op, [&] { op->setAttr(exactName, rewriter.getUnitAttr()); });
     return success();
   }
