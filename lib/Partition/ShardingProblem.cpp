@@ -1,7 +1,7 @@
-// The costs of a sharding problem, and its solution as an integer program.
+// The costs of a sharding problem, and its statement as an integer program.
 #include "partita/Partition/ShardingProblem.h"
 
-#include <Highs.h>
+#include "IntegerProgram.h"
 
 #include <map>
 #include <set>
@@ -19,96 +19,7 @@ constexpr double copyCostPerByte = 1e-3;
 /// Gathers and scatters also reorder their pieces, so two of them cost more than an all-reduce.
 constexpr double reorderingFactor = 1.25;
 constexpr double missingLinkFactor = 1e3;
-/// Branches times variables. A limit on work, unlike one on time, gives the same answer on every
-/// machine.
-constexpr int64_t workLimit = 400'000;
-constexpr double tolerance = 1e-6, relativeGap = 1e-10;
-
-/// A linear program in variables that are 0 or 1, built row by row.
-class IntegerProgram {
-public:
-  using Terms = SmallVector<std::pair<int, double>>;
-
-  int addVariable(double cost) {
-    lp.col_cost_.push_back(cost);
-    return lp.num_col_++;
-  }
-
-  void require(const Terms &terms, double least, double most) {
-    for (auto [variable, coefficient] : terms) {
-      lp.a_matrix_.index_.push_back(variable);
-      lp.a_matrix_.value_.push_back(coefficient);
-    }
-    lp.a_matrix_.start_.push_back(static_cast<HighsInt>(lp.a_matrix_.index_.size()));
-    lp.row_lower_.push_back(least);
-    lp.row_upper_.push_back(most);
-    ++lp.num_row_;
-  }
-
-  /// The relaxation is integral or nearly so, and a few branches on its basis settle the rest. That
-  /// takes a fraction of the time that HiGHS's own branch and cut spends on setting up.
-  FailureOr<std::vector<double>> minimise() {
-    lp.a_matrix_.format_ = MatrixFormat::kRowwise;
-    lp.col_lower_.assign(lp.num_col_, 0);
-    lp.col_upper_.assign(lp.num_col_, 1);
-    highs.setOptionValue("output_flag", false);
-    highs.setOptionValue("threads", 1);
-    // The program is sparse and its coefficients are all 1: these would cost more than they save.
-    highs.setOptionValue("presolve", "off");
-    highs.setOptionValue("simplex_scale_strategy", 0);
-    highs.setOptionValue("simplex_dual_edge_weight_strategy", 0);
-    if (highs.passModel(lp) == HighsStatus::kError)
-      return failure();
-    branch();
-    if (best.empty())
-      return failure();
-    return best;
-  }
-
-private:
-  /// Of the fractional variables, the one with the most cost at stake.
-  [[nodiscard]] std::optional<int> variableToFix(ArrayRef<double> values) const {
-    std::optional<int> chosen;
-    double most = 0;
-    for (const int variable : llvm::seq(lp.num_col_)) {
-      const double fraction = std::min(values[variable], 1 - values[variable]);
-      if (const double stake = fraction * (1 + lp.col_cost_[variable]);
-          fraction > tolerance && stake > most)
-        std::tie(chosen, most) = std::pair(variable, stake);
-    }
-    return chosen;
-  }
-
-  /// Depth first, and to the nearer value first.
-  void branch() {
-    work += lp.num_col_;
-    if ((work > workLimit && !best.empty()) || highs.run() == HighsStatus::kError ||
-        highs.getModelStatus() != HighsModelStatus::kOptimal)
-      return;
-    const double bound = highs.getObjectiveValue();
-    const std::vector<double> &values = highs.getSolution().col_value;
-    const std::optional<int> open = variableToFix(values);
-    if (!open) {
-      if (bound < bestCost)
-        std::tie(best, bestCost) = std::pair(values, bound);
-      return;
-    }
-    const double nearer = std::round(values[*open]);
-    for (const double fixed : {nearer, 1 - nearer}) {
-      if (bound >= bestCost * (1 - relativeGap))
-        return;
-      highs.changeColBounds(*open, fixed, fixed);
-      branch();
-      highs.changeColBounds(*open, 0, 1);
-    }
-  }
-
-  HighsLp lp;
-  Highs highs;
-  int64_t work = 0;
-  std::vector<double> best;
-  double bestCost = kHighsInf;
-};
+constexpr double unbounded = std::numeric_limits<double>::infinity();
 
 /// One variable for each choice, and for each use of a value a flow from the placements that it may
 /// have to those that the user may want. Flows keep the relaxation tight.
@@ -126,15 +37,13 @@ public:
       addEdge(edge);
   }
 
-  FailureOr<std::vector<unsigned>> solve() {
-    const FailureOr<std::vector<double>> values = program.minimise();
-    if (failed(values))
+  [[nodiscard]] FailureOr<std::vector<unsigned>> solve() const {
+    const std::optional<llvm::BitVector> ones = program.minimise();
+    if (!ones)
       return failure();
     std::vector<unsigned> chosen;
-    for (auto [first, choices] : llvm::zip(firstVariables, problem.nodes)) {
-      const ArrayRef<double> own = ArrayRef(*values).slice(first, choices.size());
-      chosen.push_back(llvm::max_element(own) - own.begin());
-    }
+    for (auto [first, choices] : llvm::zip(firstVariables, problem.nodes))
+      chosen.push_back(ones->find_first_in(first, first + choices.size()) - first);
     return chosen;
   }
 
@@ -167,7 +76,7 @@ private:
           auto [reshard, isNew] = reshards.try_emplace({from, to});
           if (isNew)
             reshard->second = program.addVariable(cost);
-          program.require({{reshard->second, 1}, {flow, -1}}, 0, kHighsInf);
+          program.require({{reshard->second, 1}, {flow, -1}}, 0, unbounded);
         }
       }
       for (const Marginals *marginals : {&sources, &targets})
