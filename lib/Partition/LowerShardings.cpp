@@ -1,9 +1,8 @@
 // Rewrites the whole-value program of one axis into the program that each of its ranks runs.
-#include "dialects/Graph/Builder.h"
+#include "AxisBuilder.h"
 #include "dialects/Graph/Capture.h"
 #include "dialects/Graph/ProductFactors.h"
 #include "partita/Partition/Passes.h"
-#include "partita/Partition/ShardingProblem.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -36,7 +35,7 @@ class FunctionLowering {
 public:
   FunctionLowering(func::FuncOp function, dist::AxisAttr axis, const SymbolTable &symbols)
       : function(function), axis(axis), ranks(axis.getSize()), symbols(symbols),
-        b(Builder::atEnd(function)) {}
+        b(Builder::atEnd(function), axis) {}
 
   void run() {
     const auto ops = llvm::to_vector(llvm::make_pointer_range(function.getOps()));
@@ -91,17 +90,6 @@ private:
     old.getDefiningOp()->erase();
   }
 
-  Value coordinateTimes(int64_t factor) {
-    const Value coordinate =
-        b.create<dist::CoordinateOp>(RankedTensorType::get({}, b.getI64Type()), axis.getName());
-    return b.multiply(coordinate, b.index(factor));
-  }
-
-  /// Where along the whole dimension each element of this rank's piece lies.
-  Value positionsOf(ArrayRef<int64_t> shape, unsigned dimension) {
-    return b.iota(shape, dimension, coordinateTimes(shape[dimension]));
-  }
-
   /// Fills an operand's padding with zeros, or with the identity of the reduction that takes it.
   void mask(OpOperand &operand) {
     auto reduce = dyn_cast<ReduceOp>(operand.getOwner());
@@ -113,7 +101,7 @@ private:
       return;
     const Piece piece = found->second;
     const Value isReal =
-        b.compare(Builder::Relation::Less, positionsOf(shapeOf(value), piece.dimension),
+        b.compare(Builder::Relation::Less, b.positionsOf(shapeOf(value), piece.dimension),
                   static_cast<double>(piece.wholeSize));
     const Value fill = zeroes ? b.splatLike(value, 0)
                               : b.create<arith::ConstantOp>(
@@ -173,8 +161,8 @@ private:
                sequence && pieces.contains(op->getResult(0))) {
       const unsigned dimension = pieces.at(op->getResult(0)).dimension;
       op->setOperand(
-          0, b.add(sequence.getOffset(), coordinateTimes(shapeOf(op->getResult(0))[dimension] *
-                                                         sequence.getStrides()[dimension])));
+          0, b.add(sequence.getOffset(), b.coordinateTimes(shapeOf(op->getResult(0))[dimension] *
+                                                           sequence.getStrides()[dimension])));
     } else if (auto gather = dyn_cast<GatherOp>(op); gather && reduces) {
       makeIndicesLocal(op, gather.getTable());
     } else if (auto scatter = dyn_cast<ScatterOp>(op);
@@ -188,7 +176,7 @@ private:
     } else if (auto reduce = dyn_cast<ReduceOp>(op);
                reduce && reduces && reduce.getCombiner() != Combiner::Add) {
       b.setInsertionPointAfter(op);
-      const Value whole = allReduce(reduce, reduce.getCombiner());
+      const Value whole = b.allReduce(reduce, reduce.getCombiner());
       reduce.getResult().replaceAllUsesExcept(whole, whole.getDefiningOp());
     }
   }
@@ -196,110 +184,28 @@ private:
   /// Indices into other ranks' pieces fall outside the table, where they read and add nothing.
   void makeIndicesLocal(Operation *op, Value table) {
     op->setOperand(1, b.subtract(op->getOperand(1),
-                                 coordinateTimes(shapeOf(table)[pieces.at(table).dimension])));
+                                 b.coordinateTimes(shapeOf(table)[pieces.at(table).dimension])));
   }
 
   /// Under ZeRO 1 a gradient is summed whole, and a rank then reads its piece.
   void lowerLoad(LoadOp load) {
     StateOp state = stateOf(load, symbols);
     if (load.getType() != state.getType())
-      replace(load, takePiece(b.load(state), pieces.at(load).dimension));
-  }
-
-  Value allReduce(Value value, Combiner combiner) {
-    return b.create<dist::AllReduceOp>(combiner, value, b.getStrArrayAttr(axis.getName()));
-  }
-
-  Value takePiece(Value whole, unsigned dimension) {
-    return b.gather(whole, positionsOf(llvm::divideCeilSigned(shapeOf(whole)[dimension], ranks), 0),
-                    dimension);
-  }
-
-  /// The letters of a stack of pieces, with the ranks first and with the ranks beside their
-  /// dimension.
-  static std::pair<std::string, std::string> stackOrders(unsigned rank, unsigned dimension) {
-    return {letter(rank) + firstLetters(rank),
-            firstLetters(rank).insert(dimension, 1, letter(rank))};
-  }
-
-  /// Cuts a dimension into a stack with a piece for each rank.
-  Value stackPieces(Value value, unsigned dimension) {
-    Shape shape(localType(typeOf(value), Placement::split(dimension), ranks).getShape());
-    const Value padded = b.pad(value, dimension, shape[dimension] * ranks);
-    const auto [first, beside] = stackOrders(shape.size(), dimension);
-    shape.insert(shape.begin() + dimension, ranks);
-    return b.transpose(b.reshape(padded, shape), beside, first);
-  }
-
-  /// The reverse of `stackPieces`.
-  Value joinPieces(Value stack, const Piece &piece) {
-    Shape shape(shapeOf(stack).drop_front());
-    const auto [first, beside] = stackOrders(shape.size(), piece.dimension);
-    shape[piece.dimension] *= ranks;
-    return b.slice(b.reshape(b.transpose(stack, first, beside), shape), piece.dimension, 0,
-                   piece.wholeSize);
-  }
-
-  template <class Op> Value exchange(ArrayRef<int64_t> shape, Value value) {
-    return b.create<Op>(typeOf(value).clone(shape), value, b.getStrArrayAttr(axis.getName()));
-  }
-
-  Value allGather(Value value) {
-    Shape stacked(shapeOf(value));
-    stacked.insert(stacked.begin(), ranks);
-    return joinPieces(exchange<dist::AllGatherOp>(stacked, value), pieces.at(value));
-  }
-
-  Value reduceScatter(Value value, unsigned dimension) {
-    const Value stack = stackPieces(value, dimension);
-    return exchange<dist::ReduceScatterOp>(shapeOf(stack).drop_front(), stack);
-  }
-
-  Value allToAll(Value value, unsigned dimension) {
-    const Value stack = stackPieces(value, dimension);
-    return joinPieces(exchange<dist::AllToAllOp>(shapeOf(stack), stack), pieces.at(value));
+      replace(load, b.takePiece(b.load(state), pieces.at(load).dimension));
   }
 
   Value lowerReshard(dist::ReshardOp reshard) {
-    const Placement to = reshard.getTo().getValue();
     mask(reshard.getInputMutable());
-    Value value = reshard.getInput();
-    // A micro-batch that needs the sum over all of them takes the others to be like itself. So each
-    // has batch statistics of its own, and contributes an equal share of what follows from them.
-    const bool isInTime = axis.getName() == dist::microAxis;
-    const auto count = static_cast<double>(ranks);
-    for (const Move move : movesOf(reshard.getFrom().getValue(), to)) {
-      switch (move) {
-      case Move::AllReduce:
-        value = isInTime ? b.multiply(value, count) : allReduce(value, Combiner::Add);
-        break;
-      case Move::AllToAll:
-        value = allToAll(value, to.dimension);
-        break;
-      case Move::AllGather:
-        value = allGather(value);
-        break;
-      case Move::ReduceScatter:
-        value = reduceScatter(value, to.dimension);
-        break;
-      case Move::TakePiece:
-        value = takePiece(value, to.dimension);
-        break;
-      case Move::KeepOnFirst:
-        value = isInTime ? b.multiply(value, 1 / count)
-                         : b.select(b.compare(Builder::Relation::Equal, coordinateTimes(1), 0),
-                                    value, 0);
-        break;
-      }
-    }
-    return value;
+    const Value input = reshard.getInput();
+    return b.reshard(input, reshard.getFrom().getValue(), reshard.getTo().getValue(),
+                     pieces.lookup(input).wholeSize);
   }
 
   func::FuncOp function;
   dist::AxisAttr axis;
   int64_t ranks;
   const SymbolTable &symbols;
-  Builder b;
+  AxisBuilder b;
   DenseMap<Value, Piece> pieces;
 };
 
