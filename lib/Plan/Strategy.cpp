@@ -73,6 +73,18 @@ llvm::Error pin(Pins &pins, llvm::StringRef item) {
     return refusal("--strategy: '" + item + "': " + key + " must be " + expected);
   return llvm::Error::success();
 }
+
+/// The degrees multiply, and their product must not overflow.
+llvm::Error checkRankCount(const Strategy &strategy) {
+  int64_t ranks = 1;
+  for (const int64_t degree : {strategy.dp, strategy.tp, strategy.pp, strategy.cp}) {
+    ranks *= degree;
+    if (ranks > largestNumber)
+      return refusal("--strategy: dp, tp, pp and cp must multiply to at most " +
+                     llvm::Twine(largestNumber) + " ranks");
+  }
+  return llvm::Error::success();
+}
 } // namespace
 
 std::string Strategy::str() const {
@@ -102,6 +114,8 @@ llvm::Expected<Pins> Pins::parse(llvm::StringRef text) {
   for (const llvm::StringRef item : items)
     if (llvm::Error error = pin(pins, item))
       return error;
+  if (llvm::Error error = checkRankCount(pins.values))
+    return error;
   return pins;
 }
 

@@ -25,22 +25,40 @@ bool splitsBatch(const Strategy &strategy, int64_t batchSize, int64_t fixedBatch
   return true;
 }
 
-llvm::Error refuseBatch(const Strategy &strategy, const Subject &subject) {
+/// The nearest batch on either side that the strategy can split, where there is one. Apart from a
+/// file's fixed batch, either all multiples of a round of micro-batches work, or none does.
+std::vector<int64_t> nearestBatches(const Strategy &strategy, const Subject &subject) {
   const int64_t batchSize = subject.job.batchSize;
-  auto works = [&](int64_t size) { return splitsBatch(strategy, size, subject.fixedBatch); };
-  int64_t below = batchSize;
-  while (below > 0 && !works(below))
-    --below;
-  int64_t above = batchSize;
-  while (!works(above))
-    ++above;
-  return refusal(llvm::formatv("--batch {0} cannot be split over dp={1} in micro-batches of "
-                               "{2}{3}\nthe nearest that can: --batch {4}{5}",
-                               batchSize, strategy.dp, strategy.microBatchSize,
-                               subject.fixedBatch > 1 ? ", given the file's fixed batch of " +
-                                                            std::to_string(subject.fixedBatch)
-                                                      : "",
-                               below > 0 ? std::to_string(below) + " or " : "", above));
+  const int64_t round = strategy.dp * strategy.microBatchSize;
+  const int64_t below = batchSize / round * round;
+  std::set<int64_t> sizes{subject.fixedBatch, below, below + round};
+  std::erase_if(sizes, [&](int64_t size) {
+    return size == 0 || !splitsBatch(strategy, size, subject.fixedBatch);
+  });
+  std::vector<int64_t> nearest;
+  const auto above = sizes.upper_bound(batchSize);
+  if (above != sizes.begin())
+    nearest.push_back(*std::prev(above));
+  if (above != sizes.end())
+    nearest.push_back(*above);
+  return nearest;
+}
+
+llvm::Error refuseBatch(const Strategy &strategy, const Subject &subject) {
+  std::string message =
+      llvm::formatv("--batch {0} cannot be split over dp={1} in micro-batches of {2}",
+                    subject.job.batchSize, strategy.dp, strategy.microBatchSize);
+  if (subject.fixedBatch > 1)
+    message += llvm::formatv(", given the file's fixed batch of {0}", subject.fixedBatch);
+  const std::vector<int64_t> nearest = nearestBatches(strategy, subject);
+  if (!nearest.empty())
+    message += llvm::formatv("\nthe nearest that can: --batch {0:$[ or ]}",
+                             llvm::make_range(nearest.begin(), nearest.end()));
+  if (nearest.empty() || nearest.back() < subject.job.batchSize)
+    message += llvm::formatv("\nfor several copies of the fixed batch, make micro-batch a multiple "
+                             "of {0}",
+                             subject.fixedBatch);
+  return refusal(message);
 }
 
 llvm::Error checkExperts(const Strategy &strategy, const Subject &subject) {

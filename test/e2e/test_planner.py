@@ -13,7 +13,7 @@ from workloads import BATCH
 ONE_PASS = f"dp=1,micro-batch={BATCH}"
 
 
-def write_perceptron(folder, widths, centres_batch=False, prefix="layer"):
+def write_perceptron(folder, widths, centres_batch=False, prefix="layer", batch="batch"):
     """A model whose weights are in a file that does not exist, so that it can be large."""
     nodes, weights, value, offset = [], [], "x", 0
     for index, shape in enumerate(pairwise(widths)):
@@ -30,7 +30,7 @@ def write_perceptron(folder, widths, centres_batch=False, prefix="layer"):
         nodes.append(helper.make_node("ReduceMean", [value], ["mean"], axes=[0]))
         nodes.append(helper.make_node("Sub", [value, "mean"], ["centred"]))
     ports = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])]
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, width])]
         for name, width in (("x", widths[0]), (nodes[-1].output[0], widths[-1]))
     ]
     graph = helper.make_graph(nodes, "perceptron", *ports, weights)
@@ -164,11 +164,30 @@ def test_unusual_pins_train_as_pytorch_does(make_job):
         (["--shard", "*=2"], "[8, 16]"),
         (["--shard", "*=0", "--shard", "layer0*=1"], "contradicts"),
         (["--shard", "*=0", "--strategy", "dp=2"], "tp=1"),
+        (["--strategy", f"dp={2**24},tp={2**24},pp={2**24}"], "must multiply to at most"),
     ],
 )
 def test_a_wrong_pin_is_refused(flags, words, tmp_path):
     job = [*write_perceptron(tmp_path, [8, 16, 8]), "--batch", 4, "--ranks", 2]
     assert words in partita(*job, *flags, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("exported", "batch", "pins", "advice"),
+    [
+        ("batch", 8, "dp=3,micro-batch=2", ["--batch 6 or 12"]),
+        ("batch", 8, f"dp=4096,micro-batch={2**24}", [f"--batch {2**36}"]),
+        (2, 12, "dp=2,micro-batch=4", ["--batch 8 or 16"]),
+        (2, 8, "micro-batch=1", ["--batch 2", "a multiple of 2"]),
+        (2, 12, "micro-batch=3", ["a multiple of 2"]),
+    ],
+)
+def test_a_batch_that_does_not_split_says_what_would(exported, batch, pins, advice, tmp_path):
+    model = write_perceptron(tmp_path, [8, 16, 8], batch=exported)
+    result = partita(*model, "--batch", batch, "--strategy", pins, status=2)
+    _, error = result.stderr.split(f"error: --batch {batch} cannot be split")
+    notes = error.splitlines()[1:]
+    assert all(note.endswith(words) for note, words in zip(notes, advice, strict=True))
 
 
 def test_the_page_holds_names_as_data(tmp_path):
