@@ -5,6 +5,11 @@
 
 namespace partita::search {
 
+using MeshKey = std::array<int64_t, 5>;
+inline MeshKey meshOf(const Strategy &strategy) {
+  return {strategy.dp, strategy.tp, strategy.pp, strategy.cp, strategy.ep};
+}
+
 /// Whether micro-batches and replicas divide the batch.
 bool splitsBatch(const Strategy &strategy, const Subject &subject);
 

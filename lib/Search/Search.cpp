@@ -2,8 +2,11 @@
 // way to an estimate with stage cuts, a guessed profile to a measured one, and that to the real
 // phases. Closer looks rarely flatter, so most candidates never get past their bound.
 #include "Candidates.h"
+#include "Corrections.h"
 #include "Estimator.h"
 #include "Profiler.h"
+#include "Refusals.h"
+#include "Standings.h"
 
 #include <deque>
 #include <queue>
@@ -15,19 +18,11 @@ namespace partita {
 using namespace search;
 
 namespace {
-/// Without a limit on memory, halving it is worth 1.4% of the time. With one, it only breaks ties.
-constexpr double thrift = 0.02, thriftWithinLimit = 0.0005;
 /// Once no more profiles can be measured, a guessed one is held to be this much too hopeful.
 constexpr double guessPenalty = 1.08;
-/// Offload leans on a host that the input and the network also need, so it has to gain this much.
-constexpr double offloadPenalty = 1.02;
-/// Each finalist makes those like it this much less interesting.
-constexpr double crowding = 1.01;
 /// A candidate that is this much slower than a finalist is not even worth showing.
 constexpr double hopeless = 1.5;
-/// Recompute aims this far below the limit.
-constexpr double memoryMargin = 1.003;
-constexpr int64_t mostCutCandidates = 4000, mostAttemptsAtMemory = 3, mostFailures = 12;
+constexpr int64_t mostCutCandidates = 4000, mostAttemptsAtMemory = 3;
 /// Profiles are of a chain that is cut for at most so many stages, unless more are pinned.
 constexpr int64_t profiledStages = 4;
 
@@ -43,9 +38,6 @@ struct Effort {
   }
 };
 
-/// Plans that fit come first, and the others by how far they are from it.
-using Score = std::pair<double, double>;
-
 struct Candidate {
   Strategy strategy;
   const Layout *layout;
@@ -59,7 +51,8 @@ public:
   Search(Steps &steps, ModuleOp step, int64_t granularity, const Platform &platform,
          const Request &request)
       : steps(steps), job(steps.subject.job), platform(platform), request(request), step(step),
-        profiler(steps, granularity, linkCountOf(step), platform.cluster, request.shardPins) {}
+        profiler(steps, granularity, linkCountOf(step), platform.cluster, request.shardPins),
+        refusals(step, job), standings(platform) {}
 
   std::optional<Outcome> run(std::vector<Strategy> strategies) {
     const Strategy &first = strategies.front();
@@ -83,44 +76,13 @@ public:
       if (advance(candidates[index]))
         push(index);
     }
-    if (!best)
-      return std::nullopt;
-    if (best->fits() && !best->plan.recomputeByLink.empty() && !request.isHasty)
-      tryOut(winner, /*usesSlack=*/true);
-    llvm::stable_sort(
-        finalists, [&](const Finalist &a, const Finalist &b) { return scoreOf(a) < scoreOf(b); });
-    return Outcome{std::move(*best), std::move(finalists), std::ssize(candidates)};
+    if (const Realization *best = standings.leader();
+        best && best->fits() && !best->plan.recomputeByLink.empty() && !request.isHasty)
+      useSlack(best->plan);
+    return std::move(standings).finish(std::ssize(candidates));
   }
 
 private:
-  using MeshKey = std::array<int64_t, 5>;
-  static MeshKey meshOf(const Strategy &strategy) {
-    return {strategy.dp, strategy.tp, strategy.pp, strategy.cp, strategy.ep};
-  }
-  /// Estimates err alike for candidates with the same key.
-  static auto memoryKeyOf(const Strategy &strategy) {
-    return std::tuple(strategy.zero, strategy.schedule, strategy.pp > 1, strategy.offload);
-  }
-  static auto timeKeyOf(const Strategy &strategy) {
-    return std::tuple(meshOf(strategy), strategy.zero, strategy.schedule, strategy.offload);
-  }
-  template <class Biases, class Key> static double biasOf(const Biases &biases, const Key &key) {
-    const auto found = biases.find(key);
-    return found == biases.end() ? 1 : found->second;
-  }
-
-  [[nodiscard]] Score scoreOf(const Strategy &strategy, double seconds, double bytes,
-                              double pressure) const {
-    seconds *= strategy.offload == Offload::None ? 1 : offloadPenalty;
-    // A blend of policies ends at the limit, give or take rounding.
-    return {pressure > 1 + 1e-9 ? pressure : 0,
-            seconds * std::pow(bytes, platform.limitsMemory() ? thriftWithinLimit : thrift)};
-  }
-  [[nodiscard]] Score scoreOf(const Finalist &finalist) const {
-    return scoreOf(finalist.plan.strategy, finalist.stepSeconds,
-                   static_cast<double>(finalist.peakBytes), finalist.pressure);
-  }
-
   /// Every guess starts from the plainest strategy that can be sharded.
   bool measureFirst(ArrayRef<Strategy> strategies) {
     const auto plainness = [](const Strategy &strategy) {
@@ -129,7 +91,7 @@ private:
     std::vector<Strategy> order(strategies);
     std::ranges::stable_sort(order, {}, plainness);
     return llvm::any_of(order, [&](const Strategy &strategy) {
-      return failures < mostFailures && !isRuledOut(strategy) && measure(strategy);
+      return !refusals.areTooMany() && !refusals.rulesOut(strategy) && measure(strategy);
     });
   }
 
@@ -149,9 +111,8 @@ private:
   }
 
   Estimator estimatorOf(const Candidate &candidate, const Profile &profile) {
-    return {profile,  candidate.strategy,
-            job,      *candidate.layout,
-            inFlight, biasOf(memoryBiases, memoryKeyOf(candidate.strategy))};
+    return {profile,           candidate.strategy, job,
+            *candidate.layout, inFlight,           corrections.memoryBiasOf(candidate.strategy)};
   }
 
   void push(size_t index) {
@@ -161,17 +122,17 @@ private:
     const Estimate estimate = candidate.isCut ? estimator.estimate() : estimator.bound();
     const double doubt = effort.profiles > 0 || profiler.hasMeasured(strategy) ? 1 : guessPenalty;
     candidate.lessons = lessons;
-    queue.emplace(scoreOf(strategy,
-                          estimate.seconds * doubt * biasOf(timeBiases, timeKeyOf(strategy)),
-                          estimate.bytes, estimate.pressure),
+    queue.emplace(standings.scoreOf(strategy,
+                                    estimate.seconds * doubt * corrections.timeBiasOf(strategy),
+                                    estimate.bytes, estimate.pressure),
                   index);
   }
 
   /// Takes one closer look, and returns whether the candidate is still to be decided.
   bool advance(Candidate &candidate) {
-    if (isRuledOut(candidate.strategy))
+    if (refusals.rulesOut(candidate.strategy))
       return false;
-    if (!candidate.isCut && cutCandidates >= mostCutCandidates && best)
+    if (!candidate.isCut && cutCandidates >= mostCutCandidates && standings.leader())
       return false;
     if (candidate.lessons < lessons)
       return true;
@@ -183,45 +144,27 @@ private:
       --effort.profiles;
       return measure(candidate.strategy);
     }
-    tryOut(candidate, /*usesSlack=*/false);
+    tryOut(candidate);
     return false;
   }
 
   [[nodiscard]] bool isDone() const {
+    const Realization *best = standings.leader();
     if (!best)
-      return failures >= mostFailures;
-    const Score &next = queue.top().first;
-    const auto count = std::ssize(finalists);
+      return refusals.areTooMany();
+    const Score &next = queue.top().first, &leading = standings.leadingScore();
+    const int64_t count = standings.finalistCount();
     if (!best->fits())
-      return next.first > bestScore.first ||
-             count >= (next.first > 0 ? 2 : 4 + 2 * effort.finalists);
-    return count >= effort.finalists || next.first > 0 || next.second > hopeless * bestScore.second;
-  }
-
-  [[nodiscard]] bool isRuledOut(const Strategy &strategy) const {
-    return (mixesSamples == true && strategy.microBatchCount(job.batchSize) > 1) ||
-           refusedSplits.contains(
-               {strategy.tp, strategy.cp, strategy.sp, strategy.dp, strategy.ep});
-  }
-
-  /// Whether the refusal is due to micro-batches, which a model that mixes samples cannot have.
-  bool blameMicroBatches(const Strategy &strategy) {
-    ++failures;
-    const int64_t count = strategy.microBatchCount(job.batchSize);
-    if (count > 1 && !mixesSamples) {
-      OwningOpRef<ModuleOp> module = step.clone();
-      mixesSamples =
-          failed(shardForAnyRecompute(*module, job, {{.microBatchSize = job.batchSize / count}}));
-    }
-    return count > 1 && mixesSamples == true;
+      return next.overflow > leading.overflow ||
+             count >= (next.overflow > 0 ? 2 : 4 + 2 * effort.finalists);
+    return count >= effort.finalists || next.overflow > 0 || next.cost > hopeless * leading.cost;
   }
 
   bool measure(const Strategy &strategy) {
     ++lessons;
     if (profiler.measure(strategy))
       return true;
-    if (!blameMicroBatches(strategy))
-      refusedSplits.insert({strategy.tp, strategy.cp, strategy.sp, strategy.dp, strategy.ep});
+    refusals.noteUnsharded(strategy);
     return false;
   }
 
@@ -250,13 +193,10 @@ private:
   }
 
   /// Takes a candidate through the real phases, and again while their memory teaches it to
-  /// recompute more or, if it `usesSlack`, less.
-  void tryOut(Candidate candidate, bool usesSlack) {
+  /// recompute more. It stops at a plan that is no different from the `previous` one.
+  void tryOut(Candidate candidate, std::optional<Plan> previous = std::nullopt) {
     const Strategy &strategy = candidate.strategy;
-    if (usesSlack)
-      memoryBiases[memoryKeyOf(strategy)] = winnerBias;
     ++lessons;
-    std::optional<Plan> previous = usesSlack ? std::optional(best->plan) : std::nullopt;
     for (int64_t attempt = 0; attempt < mostAttemptsAtMemory; ++attempt) {
       const auto [plan, estimate] = complete(candidate);
       if (previous && (previous->recomputeByLink == plan.recomputeByLink &&
@@ -265,46 +205,30 @@ private:
       previous = plan;
       FailureOr<Realization> real = realize(steps, platform, plan);
       if (failed(real)) {
-        blameMicroBatches(strategy);
+        refusals.noteUnrealized(strategy);
         return;
       }
       const bool fits = real->fits();
       learn(strategy, estimate, *real);
-      record(candidate, std::move(*real));
+      if (standings.record(std::move(*real))) {
+        winner = candidate;
+        winnerBias = corrections.memoryBiasOf(strategy);
+      }
       if (fits || strategy.recompute != Recompute::Auto)
         return;
     }
   }
 
-  void learn(const Strategy &strategy, const Estimate &estimate, const Realization &real) {
-    if (platform.limitsMemory()) {
-      double &bias = memoryBiases.try_emplace(memoryKeyOf(strategy), 1).first->second;
-      bias *= memoryMargin * real.pressure() / estimate.pressure;
-    }
-    double &bias = timeBiases.try_emplace(timeKeyOf(strategy), 1).first->second;
-    bias = crowding * std::max(bias, real.prediction.stepSeconds / estimate.seconds);
+  /// The winner's real memory may leave room to recompute less.
+  void useSlack(const Plan &winning) {
+    corrections.resetMemoryBias(winner.strategy, winnerBias);
+    tryOut(winner, winning);
   }
 
-  /// Keeps the best attempt at each candidate.
-  void record(const Candidate &candidate, Realization real) {
-    const Finalist finalist{
-        real.plan,       real.prediction.stepSeconds, real.prediction.mean(), real.peakBytes(),
-        real.pressure(), real.excessBytes()};
-    const auto same = llvm::find_if(finalists, [&](const Finalist &other) {
-      Strategy strategy = other.plan.strategy;
-      strategy.recompute = finalist.plan.strategy.recompute;
-      return strategy == finalist.plan.strategy && other.plan.nodeOrder == finalist.plan.nodeOrder;
-    });
-    if (same == finalists.end())
-      finalists.push_back(finalist);
-    else if (scoreOf(finalist) < scoreOf(*same))
-      *same = finalist;
-    if (best && scoreOf(finalist) >= bestScore)
-      return;
-    best = std::move(real);
-    bestScore = scoreOf(finalist);
-    winner = candidate;
-    winnerBias = biasOf(memoryBiases, memoryKeyOf(candidate.strategy));
+  void learn(const Strategy &strategy, const Estimate &estimate, const Realization &real) {
+    if (platform.limitsMemory())
+      corrections.learnMemory(strategy, real.pressure() / estimate.pressure);
+    corrections.learnTime(strategy, real.prediction.stepSeconds / estimate.seconds);
   }
 
   Steps &steps;
@@ -320,17 +244,12 @@ private:
   std::vector<Candidate> candidates;
   using Entry = std::pair<Score, size_t>;
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
-  int64_t lessons = 0, cutCandidates = 0, failures = 0;
+  int64_t lessons = 0, cutCandidates = 0;
 
-  std::optional<bool> mixesSamples;
-  std::set<std::tuple<int64_t, int64_t, bool, int64_t, int64_t>> refusedSplits;
-  /// Real figures over estimated ones.
-  std::map<std::tuple<int64_t, ScheduleKind, bool, Offload>, double> memoryBiases;
-  std::map<std::tuple<MeshKey, int64_t, ScheduleKind, Offload>, double> timeBiases;
-
-  std::vector<Finalist> finalists;
-  std::optional<Realization> best;
-  Score bestScore;
+  Refusals refusals;
+  Corrections corrections;
+  Standings standings;
+  /// The leader's candidate, and the bias of memory as it stood after its lesson.
   Candidate winner{};
   double winnerBias = 1;
 };

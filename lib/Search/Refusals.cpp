@@ -1,0 +1,39 @@
+// A model that mixes samples cannot have micro-batches. Any other failure to shard is put down to
+// the mesh.
+#include "Refusals.h"
+
+#include "partita/Pipeline/Pipeline.h"
+
+namespace partita::search {
+
+namespace {
+constexpr int64_t mostRefusals = 12;
+} // namespace
+
+void Refusals::noteUnsharded(const Strategy &strategy) {
+  noteUnrealized(strategy);
+  if (!forbidsMicroBatches(strategy))
+    unsharded.insert(splitOf(strategy));
+}
+
+void Refusals::noteUnrealized(const Strategy &strategy) {
+  ++count;
+  const int64_t microBatches = strategy.microBatchCount(job.batchSize);
+  if (microBatches == 1 || mixesSamples.has_value())
+    return;
+  mlir::OwningOpRef<mlir::ModuleOp> module = step.clone();
+  mixesSamples = failed(
+      shardForAnyRecompute(*module, job, {{.microBatchSize = job.batchSize / microBatches}}));
+}
+
+bool Refusals::forbidsMicroBatches(const Strategy &strategy) const {
+  return mixesSamples == true && strategy.microBatchCount(job.batchSize) > 1;
+}
+
+bool Refusals::rulesOut(const Strategy &strategy) const {
+  return forbidsMicroBatches(strategy) || unsharded.contains(splitOf(strategy));
+}
+
+bool Refusals::areTooMany() const { return count >= mostRefusals; }
+
+} // namespace partita::search

@@ -1,0 +1,39 @@
+// What the compiler's refusal of one strategy says about the others.
+#pragma once
+
+#include "partita/Plan/Job.h"
+#include "partita/Plan/Plan.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace partita::search {
+
+class Refusals {
+public:
+  Refusals(mlir::ModuleOp step, const Job &job) : step(step), job(job) {}
+
+  /// The strategy could not be sharded.
+  void noteUnsharded(const Strategy &strategy);
+  /// The strategy failed in any of the real phases, perhaps for a reason that is all its own.
+  void noteUnrealized(const Strategy &strategy);
+
+  [[nodiscard]] bool rulesOut(const Strategy &strategy) const;
+  /// Whether there have been so many that no strategy is likely to work.
+  [[nodiscard]] bool areTooMany() const;
+
+private:
+  using Split = std::tuple<int64_t, int64_t, bool, int64_t, int64_t>;
+  static Split splitOf(const Strategy &strategy) {
+    return {strategy.tp, strategy.cp, strategy.sp, strategy.dp, strategy.ep};
+  }
+  [[nodiscard]] bool forbidsMicroBatches(const Strategy &strategy) const;
+
+  mlir::ModuleOp step;
+  const Job &job;
+  int64_t count = 0;
+  /// Unknown until a strategy with micro-batches has been refused.
+  std::optional<bool> mixesSamples;
+  std::set<Split> unsharded;
+};
+
+} // namespace partita::search
