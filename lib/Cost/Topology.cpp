@@ -14,15 +14,17 @@ namespace {
 constexpr double unlimited = std::numeric_limits<double>::infinity();
 
 /// Ranks in lockstep wait for the slowest, and each holds an arena of the same size.
-Device weakerOf(Device a, const Device &b) {
+Device weakerOf(const Device &a, const Device &b) {
   const bool isSlower = b.fp16Flops < a.fp16Flops;
   Device weaker = isSlower ? b : a;
-  for (double Device::*rate : {&Device::fp32Flops, &Device::bf16Flops, &Device::scalarOperations,
-                               &Device::memoryBandwidth, &Device::cacheBandwidth})
+  for (double Device::*rate :
+       {&Device::fp32Flops, &Device::bf16Flops, &Device::scalarOperations, &Device::memoryBandwidth,
+        &Device::cacheBandwidth, &Device::hostBandwidth, &Device::hostLinkBandwidth})
     weaker.*rate = std::min(a.*rate, b.*rate);
   const Device &smaller = b.usableBytes() < a.usableBytes() ? b : a;
   weaker.memoryBytes = smaller.memoryBytes;
   weaker.reservedBytes = smaller.reservedBytes;
+  weaker.hostBytes = std::min(a.hostBytes, b.hostBytes);
   return weaker;
 }
 

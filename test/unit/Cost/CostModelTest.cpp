@@ -105,6 +105,20 @@ TEST_F(Costs, TheWeakestDeviceSetsThePace) {
   EXPECT_EQ(staged.representativeOf(3), 2);
 }
 
+TEST(Offload, TheWeakestHostSetsTheLimits) {
+  Node large = roundNode(1), small = roundNode(1);
+  large.device.hostBytes = 2000;
+  large.device.hostBandwidth = large.device.hostLinkBandwidth = 200;
+  small.device.hostBytes = 1000;
+  small.device.hostBandwidth = small.device.hostLinkBandwidth = 100;
+  for (const Cluster &cluster : {clusterOf({large, small}), clusterOf({small, large})}) {
+    const CostModel model(cluster, {.dp = 2});
+    EXPECT_EQ(model.deviceOf(0).hostBytes, 1000);
+    EXPECT_EQ(model.deviceOf(0).hostBandwidth, 100);
+    EXPECT_EQ(model.deviceOf(0).hostLinkBandwidth, 100);
+  }
+}
+
 TEST_F(Costs, CollectivesOverlapOnlyOnAGpu) {
   const std::string reduce = start("all_reduce", 0, R"(axes = ["dp"])");
   const mlir::func::FuncOp work =
