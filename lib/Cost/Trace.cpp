@@ -59,8 +59,6 @@ const Trace &Tracer::traceOf(func::FuncOp function, int64_t pipelineRank) {
   Trace trace = build(function, pipelineRank);
   if (const auto share = function->getAttrOfType<FloatAttr>(dist::shareName))
     scale(trace, share.getValueAsDouble());
-  trace.hasWork = trace.tail > 0 ||
-                  llvm::any_of(trace.events, [](const Event &event) { return event.work > 0; });
   return traces[key] = std::move(trace);
 }
 

@@ -23,7 +23,6 @@ struct Trace {
   std::vector<Event> events;
   /// The kernels after the last event, in seconds.
   double tail = 0;
-  bool hasWork = false;
 };
 
 /// Traces each function once for all the pipeline ranks on which it costs the same.

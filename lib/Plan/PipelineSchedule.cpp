@@ -59,8 +59,7 @@ PipelineSchedule buildSchedule(const PipelineShape &shape) {
 }
 
 double simulate(PipelineSchedule &schedule, const PipelineShape &shape,
-                llvm::function_ref<double(const Action &)> duration,
-                llvm::function_ref<double(const Action &)> delay) {
+                llvm::function_ref<double(const Action &)> duration) {
   // A micro-batch passes through 2 * stages places: forward up the stages, and backward down them.
   auto placeOf = [&](const Action &action) {
     return action.kind == Kind::Forward ? action.stage : 2 * shape.stages - 1 - action.stage;
@@ -82,7 +81,7 @@ double simulate(PipelineSchedule &schedule, const PipelineShape &shape,
         makespan = std::max(makespan, action.end);
         if (handsOn) {
           ++reached[action.microBatch];
-          arrival[action.microBatch] = action.end + (delay ? delay(action) : 0);
+          arrival[action.microBatch] = action.end;
         }
       }
     }

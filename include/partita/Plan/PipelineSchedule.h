@@ -33,9 +33,7 @@ using PipelineSchedule = std::vector<std::vector<Action>>;
 PipelineSchedule buildSchedule(const PipelineShape &shape);
 
 /// Starts each action as early as its rank and its input allow, and returns when the last ends.
-/// `delay` is the time that the output of an action takes to reach the next stage.
 double simulate(PipelineSchedule &schedule, const PipelineShape &shape,
-                llvm::function_ref<double(const Action &)> duration,
-                llvm::function_ref<double(const Action &)> delay = nullptr);
+                llvm::function_ref<double(const Action &)> duration);
 
 } // namespace partita
