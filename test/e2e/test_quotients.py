@@ -1,4 +1,4 @@
-"""A quotient that is rounded or compared is exact, although other divisions become multiplications."""
+"""A quotient that is rounded or compared is exact, although others become products."""
 
 import numpy as np
 import onnx
