@@ -2,21 +2,33 @@
 // refused.
 #pragma once
 
+#include "partita/runtime/Counts.h"
 #include "partita/runtime/Glob.h"
 
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
 namespace partita::runtime::flags {
 
+/// CLI11's own conversion skips separators, and would take 0,001 for 1.
+inline CLI::Validator withoutSeparators() {
+  return {[](const std::string &text) {
+            return text.find_first_of(",_'") == std::string::npos
+                       ? ""
+                       : "'" + text + "' is not a number: write it as in 1000 or 0.001";
+          },
+          ""};
+}
+
 /// Unlike CLI11's ranges, this refuses NaN and says in words what it wants.
 inline CLI::Validator number(const std::string &wanted, bool (*isValid)(double)) {
   return {[=](const std::string &text) {
+            if (std::string complaint = withoutSeparators()(text); !complaint.empty())
+              return complaint;
             double value = 0;
             const bool isGood =
                 CLI::detail::lexical_cast(text, value) && std::isfinite(value) && isValid(value);
@@ -33,19 +45,7 @@ inline CLI::Validator positive() {
   return number("a number above 0", [](double value) { return value > 0; });
 }
 
-/// Also rewrites the number in plain digits: CLI11 would refuse 1e6, and read 010 as octal.
-inline CLI::Validator count() {
-  const CLI::Validator check = number("a whole number from 0 to 10^12", [](double value) {
-    return value >= 0 && value <= 1e12 && value == std::trunc(value);
-  });
-  return {[check](std::string &text) {
-            std::string complaint = check(text);
-            if (complaint.empty())
-              text = std::to_string(std::llround(std::strtod(text.c_str(), nullptr)));
-            return complaint;
-          },
-          ""};
-}
+inline CLI::Validator count() { return runtime::count(0, 1'000'000'000'000); }
 
 inline CLI::Validator fraction() {
   return number("from 0 to below 1", [](double value) { return value >= 0 && value < 1; });

@@ -145,6 +145,7 @@ void addRunFlags(CLI::App &app, Options &options) {
   addNumber(app, "--max-time", options.maxSeconds, positive(),
             "Save and stop after this long: seconds, or 90m, 12h, 2d")
       ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->transform(withoutSeparators()) // The last transform runs first.
       ->type_name("TIME");
   addNumber(app, "--save-every", options.saveEvery, count(),
             "Steps between checkpoints; 0 for only the last");

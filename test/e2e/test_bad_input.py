@@ -150,6 +150,14 @@ class TestRunning:
     def test_a_bad_flag(self, job, program, tmp_path):
         assert "--lr" in self.refusal(program, job.data, tmp_path, "--lr", "fast")
 
+    @pytest.mark.parametrize(
+        ("flag", "value"),
+        [("--lr", "0,001"), ("--keep", "1_0"), ("--max-time", "1,5h"), ("--lr-scale", "*=0,5")],
+    )
+    def test_a_number_with_a_separator(self, job, program, tmp_path, flag, value):
+        message = self.refusal(program, job.data, tmp_path, flag, value)
+        assert f"{flag}: '{value.removeprefix('*=')}' is not a" in message
+
     def test_truncated_data(self, job, program, tmp_path):
         (tmp_path / "cut.safetensors").write_bytes(job.data.read_bytes()[:-40])
         assert "cut.safetensors" in self.refusal(program, tmp_path / "cut.safetensors", tmp_path)
