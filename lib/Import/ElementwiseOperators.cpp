@@ -152,8 +152,9 @@ Tensor lowerClip(TensorBuilder &b, Call &call) {
   return x;
 }
 
+/// NaN stays, so that a run that has diverged shows it.
 Tensor wherePositive(TensorBuilder &b, const Tensor &x, const Tensor &otherwise) {
-  return b.select(b.compare(Relation::Greater, x, 0), x, otherwise);
+  return b.select(b.compare(Relation::LessEqual, x, 0), otherwise, x);
 }
 
 Tensor lowerGelu(TensorBuilder &b, Call &call) {

@@ -36,8 +36,10 @@ const Activation *findActivation(StringRef name) {
   static const std::vector<Activation> all{
       {"Sigmoid", [](B &b, X x, Number, Number) { return b.apply<graph::LogisticOp>(x); }},
       {"Tanh", [](B &b, X x, Number, Number) { return b.apply<math::TanhOp>(x); }},
-      {"Relu", [](B &b, X x, Number,
-                  Number) { return b.select(b.compare(Relation::Greater, x, 0), x, 0); }},
+      {"Relu",
+       [](B &b, X x, Number, Number) {
+         return b.select(b.compare(Relation::LessEqual, x, 0), scalarLike(x, 0), x);
+       }},
       {"Softsign", [](B &b, X x, Number, Number) { return b.divide(x, b.add(b.absolute(x), 1)); }},
       {"Softplus", [](B &b, X x, Number, Number) { return b.softplus(x); }},
       {"Affine",

@@ -4,7 +4,9 @@ from statistics import NormalDist
 
 import numpy as np
 import onnx
+import torch
 from reference import run_onnxruntime
+from torch.nn import functional
 from written_models import (
     SAMPLES,
     Draws,
@@ -441,3 +443,27 @@ def test_the_newest_layers_through_their_function_bodies(tmp_path):
 def test_an_old_softmax_spans_all_axes_after_the_batch(tmp_path):
     inputs = {"x": Draws().floats(SAMPLES, 3, 4)}
     check_against_onnxruntime(tmp_path, "Y = Softmax(x)", inputs, {}, "dp=1", opset=11)
+
+
+def test_an_activation_hands_nan_on(tmp_path):
+    x = np.tile(np.float32([np.nan, -2, 0, 3]), (SAMPLES, 1))
+    functions = {
+        "Relu": torch.relu,
+        "LeakyRelu": functional.leaky_relu,
+        "Elu": functional.elu,
+        "Selu": torch.selu,
+        "Celu": torch.celu,
+        "Gelu": functional.gelu,
+        "Mish": functional.mish,
+        "HardSwish": functional.hardswish,
+        "Sigmoid": torch.sigmoid,
+        "Softplus": functional.softplus,
+        "Softsign": functional.softsign,
+        "Tanh": torch.tanh,
+    }
+    nodes = "\n".join(f"{name}Result = {name}(x)" for name in functions)
+    model = write_model(tmp_path / "model.onnx", nodes, {"x": x}, {})
+    found = infer(tmp_path, model, {"x": x}, "dp=1")
+    for name, function in functions.items():
+        expected = function(torch.from_numpy(x))
+        np.testing.assert_allclose(found[f"{name}Result"], expected, 1e-5, 1e-6, err_msg=name)

@@ -1,6 +1,5 @@
 """The methods that communicate less: their results, their bytes, and their state in checkpoints."""
 
-
 import numpy as np
 import pytest
 import reference
