@@ -34,7 +34,9 @@ function(partita_passes phase)
 endfunction()
 
 function(partita_configure target)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  # The compiler matches globs, reads counts, hashes and rounds by the code that executables use.
+  target_include_directories(${target} PRIVATE
+    ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/runtime/include)
   target_include_directories(${target} SYSTEM PRIVATE
     ${PROJECT_BINARY_DIR} ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS})
   # MLIR's templates take twice as long to compile at higher levels, and gain little from them.

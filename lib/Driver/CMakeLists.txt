@@ -10,5 +10,3 @@ partita_library(PartitaDriver
   LINK CLI11::CLI11 PartitaBuild PartitaEmit PartitaExport PartitaFiles PartitaImport
        PartitaInspect PartitaModel PartitaPipeline PartitaSearch)
 set_source_files_properties(Options.cpp PROPERTIES COMPILE_DEFINITIONS PARTITA_VERSION="${PROJECT_VERSION}")
-# Flags are checked by the same code that executables use.
-target_include_directories(PartitaDriver PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)

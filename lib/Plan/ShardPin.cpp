@@ -2,6 +2,7 @@
 #include "partita/Plan/ShardPin.h"
 
 #include "partita/Plan/Plan.h"
+#include "partita/runtime/Glob.h"
 
 namespace partita {
 
@@ -13,11 +14,11 @@ llvm::Expected<ShardPin> ShardPin::parse(llvm::StringRef text) {
     return refusal("--shard '" + text +
                    "' is not GLOB=DIMENSION or GLOB=replicated\n"
                    "'*.up.weight=1' splits the second dimension of those weights along tp");
-  llvm::Expected<llvm::GlobPattern> pattern = llvm::GlobPattern::create(glob);
-  if (!pattern)
-    return refusal("--shard '" + text + "' is malformed: " + toString(pattern.takeError()));
-  return ShardPin{glob, std::move(*pattern),
-                  isReplicated ? std::nullopt : std::optional(dimension)};
+  return ShardPin{glob.str(), isReplicated ? std::nullopt : std::optional(dimension)};
+}
+
+bool ShardPin::matches(llvm::StringRef name) const {
+  return runtime::matches(glob, name.str().c_str());
 }
 
 } // namespace partita

@@ -1,8 +1,9 @@
 // Follows each product's operands back to a load, and carries the use of each axis along.
 #include "LayerWeights.h"
 
+#include "partita/runtime/Glob.h"
+
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/GlobPattern.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -135,15 +136,12 @@ FailureOr<SmallVector<LayerWeight>> chooseWeights(ModuleOp module, StringRef fla
   SmallVector<LayerWeight> weights = findLayerWeights(module);
   llvm::erase_if(weights, [](const LayerWeight &weight) { return weight.layers.empty(); });
   DenseSet<Operation *> chosen;
-  for (const std::string &text : globs) {
-    const std::string given = (flag + " '" + text + "' ").str();
-    llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(text);
-    if (!glob)
-      return emitError(module.getLoc(), given + "is malformed: " + toString(glob.takeError()));
+  for (const std::string &glob : globs) {
+    const std::string given = (flag + " '" + glob + "' ").str();
     SmallVector<std::string> leftOut;
     bool takesAny = false;
     for (const LayerWeight &weight : weights) {
-      if (!glob->match(weight.name()) && weight.name() != text)
+      if (!runtime::matches(glob, weight.name().str().c_str()))
         continue;
       const StringRef common = findCommonObstacle(weight);
       const std::string obstacle = common.empty() ? findObstacle(weight) : common.str();

@@ -1,8 +1,7 @@
 // Mixed precision: which ops compute in a half type.
 #include "dialects/Graph/Builder.h"
 #include "partita/Train/Passes.h"
-
-#include "llvm/Support/GlobPattern.h"
+#include "partita/runtime/Glob.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -50,14 +49,13 @@ struct LowerPrecision : impl::LowerPrecisionBase<LowerPrecision> {
         ops.push_back(op);
     });
     const SmallVector<Operation *> all = ops;
-    for (const std::string &text : keep) {
-      llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(text);
-      auto matches = [&](Operation *op) { return glob->match(nodeNameOf(op->getLoc())); };
-      if (!glob || llvm::none_of(all, matches)) {
+    for (const std::string &glob : keep) {
+      const auto matches = [&](Operation *op) {
+        return runtime::matches(glob, nodeNameOf(op->getLoc()).str().c_str());
+      };
+      if (llvm::none_of(all, matches)) {
         emitError(getOperation().getLoc())
-            << "--keep-fp32 '" << text << "' "
-            << (glob ? "matches no node that is a contraction or attention"
-                     : toString(glob.takeError()));
+            << "--keep-fp32 '" << glob << "' matches no node that is a contraction or attention";
         return signalPassFailure();
       }
       llvm::erase_if(ops, matches);

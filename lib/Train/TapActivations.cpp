@@ -3,8 +3,7 @@
 #include "dialects/Graph/Builder.h"
 #include "dialects/Graph/Capture.h"
 #include "partita/Train/Passes.h"
-
-#include "llvm/Support/GlobPattern.h"
+#include "partita/runtime/Glob.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -41,14 +40,14 @@ struct TapActivations : impl::TapActivationsBase<TapActivations> {
     SymbolTable symbols(getOperation());
     const auto activations = activationsOf(entryFunction(symbols, modelFunction), symbols);
     DenseSet<StringRef> tapped;
-    for (const std::string &text : nodes) {
-      llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(text);
-      const auto matches = [&](StringRef node) { return glob->match(node); };
-      if (!glob || llvm::none_of(llvm::make_first_range(activations), matches)) {
-        InFlightDiagnostic error =
-            emitError(getOperation().getLoc())
-            << "--inspect-activations '" << text << "' "
-            << (glob ? "matches no node that computes floats" : toString(glob.takeError()));
+    for (const std::string &glob : nodes) {
+      const auto matches = [&](StringRef node) {
+        return runtime::matches(glob, node.str().c_str());
+      };
+      if (llvm::none_of(llvm::make_first_range(activations), matches)) {
+        InFlightDiagnostic error = emitError(getOperation().getLoc())
+                                   << "--inspect-activations '" << glob
+                                   << "' matches no node that computes floats";
         if (!activations.empty())
           error.attachNote() << "nodes have names like '" << activations.back().first << "'";
         return signalPassFailure();

@@ -246,7 +246,7 @@ def test_a_plan_is_for_its_own_methods(job, tmp_path):
         (["--lora=*", "--untie"], "would change every copy"),
         (["--lora=*", "--lora-alpha=nan"], "not a positive number"),
         (["--lora-rank=4"], "requires --lora"),
-        (["--quantize=["], "is malformed"),
+        (["--quantize=["], "'[' matches no weight"),
     ],
 )
 def test_refusals_give_their_reason(job, flags, reason):

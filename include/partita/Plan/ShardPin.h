@@ -1,23 +1,21 @@
 // A user's choice of how some weights lie along the tensor axis.
 #pragma once
 
-#include "llvm/Support/GlobPattern.h"
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
 
 #include <optional>
+#include <string>
 
 namespace partita {
 
 struct ShardPin {
-  /// `GLOB=DIMENSION` or `GLOB=replicated`. The text must outlive the pin.
+  /// `GLOB=DIMENSION` or `GLOB=replicated`.
   static llvm::Expected<ShardPin> parse(llvm::StringRef text);
 
-  /// A name may hold characters that a glob treats specially, and still stands for itself.
-  [[nodiscard]] bool matches(llvm::StringRef name) const {
-    return name == glob || pattern.match(name);
-  }
+  [[nodiscard]] bool matches(llvm::StringRef name) const;
 
-  llvm::StringRef glob;
-  llvm::GlobPattern pattern;
+  std::string glob;
   /// The dimension to split, of the shape in the model's file. Absent if replicated.
   std::optional<unsigned> dimension;
 };
