@@ -1,3 +1,3 @@
 partita_library(PartitaBuild
   SOURCES Descriptions.cpp Executable.cpp Installation.cpp Project.cpp
-  LINK PartitaFiles)
+  LINK PartitaFiles PartitaPlan)

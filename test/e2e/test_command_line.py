@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from commands import partita, partita_json, run
 
-ROOT = Path(__file__).resolve().parents[2]
+from devtools.workspace import ROOT
+
 MLP = ROOT / "examples/passes/mlp.onnxtxt"
 FLAGS = ["--loss", "mse", "--batch", 8, "--strategy", "dp=2,zero=1", "--freeze", "u*", "--untie"]
 JOB = f"""\

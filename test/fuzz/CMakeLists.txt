@@ -10,8 +10,7 @@ file(GLOB importer CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/lib/Import/*.cpp ${PROJECT_SOURCE_DIR}/lib/Model/*.cpp)
 partita_tool(fuzz-importer
   SOURCES FuzzImporter.cpp MutateModel.cpp ${importer}
-  LINK PartitaFiles PartitaGraph ONNX::onnx protobuf::libprotobuf)
-target_include_directories(fuzz-importer PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+  LINK PartitaFiles PartitaGraph PartitaPlan ONNX::onnx protobuf::libprotobuf)
 get_target_property(headers PartitaPrecompiled PRECOMPILE_HEADERS)
 target_precompile_headers(fuzz-importer PRIVATE ${headers})
 # Unoptimised, it compiles in half the time, and most of its own time goes to MLIR and libonnx.
