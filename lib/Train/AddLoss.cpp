@@ -4,6 +4,7 @@
 #include "dialects/Graph/Capture.h"
 #include "partita/Train/Passes.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <format>
@@ -21,6 +22,35 @@ using Relation = Builder::Relation;
 
 constexpr double ignoredLabel = -100;
 constexpr double initialLossScale = 32768;
+
+/// The operands whose elements the op only picks, reorders or converts.
+OperandRange movedBy(Operation *op) {
+  if (isView(op) || isa<GatherOp, arith::ExtFOp, arith::TruncFOp>(op))
+    return op->getOperands().take_front();
+  return op->getOperands().take_front(isa<ConcatOp>(op) ? op->getNumOperands() : 0);
+}
+
+/// Whether every element of the value is one that a sigmoid gave.
+bool isSigmoid(Value value) {
+  Operation *op = value.getDefiningOp();
+  return op &&
+         (isa<LogisticOp>(op) || (!movedBy(op).empty() && llvm::all_of(movedBy(op), isSigmoid)));
+}
+
+/// Whether a sigmoid gets to the value with no product of matrices in between.
+bool followsSigmoid(Value value) {
+  llvm::SetVector<Value> values;
+  values.insert(value);
+  for (size_t next = 0; next < values.size(); ++next) {
+    Operation *op = values[next].getDefiningOp();
+    if (isa_and_present<LogisticOp>(op))
+      return true;
+    if (op &&
+        (!movedBy(op).empty() || isa<ReduceOp>(op) || isa<arith::ArithDialect>(op->getDialect())))
+      values.insert_range(op->getOperands());
+  }
+  return false;
+}
 
 class LossBuilder {
 public:
@@ -138,10 +168,26 @@ private:
     return mean(b.multiply(error, error));
   }
 
+  /// Moves a sigmoid's operand as its result was moved.
+  Value logitsOf(Value probabilities) {
+    Operation *op = probabilities.getDefiningOp();
+    if (auto sigmoid = dyn_cast<LogisticOp>(op))
+      return sigmoid.getInput();
+    IRMapping logits;
+    for (const Value operand : movedBy(op))
+      logits.map(operand, logitsOf(operand));
+    return b.clone(*op, logits)->getResult(0);
+  }
+
   /// The output holds logits, unless the model ends in a sigmoid, whose operand then does.
   Value binaryCrossEntropy(Value output, ArrayRef<int64_t> perSample) {
-    if (auto sigmoid = output.getDefiningOp<LogisticOp>())
-      output = sigmoid.getInput();
+    if (isSigmoid(output))
+      output = logitsOf(output);
+    else if (followsSigmoid(output))
+      emitWarning(output.getLoc(), "--loss bce takes the output for logits, though it is computed "
+                                   "from a sigmoid")
+              .attachNote()
+          << "if it holds probabilities, end the model in the sigmoid, or use --loss output:NAME";
     const Value x = perBatch(output, perSample);
     const Value y = b.load(declareLabels(perSample, elementTypeOf(x)));
     const Value isTrue = b.compare(Relation::Greater, y, 0.5);
