@@ -12,6 +12,8 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
+#include <filesystem>
+
 using namespace mlir;
 namespace fs = llvm::sys::fs;
 
@@ -56,6 +58,36 @@ llvm::Error checkOutput(StringRef flag, StringRef path, bool isFolder) {
   return llvm::Error::success();
 }
 
+/// Also if neither exists yet.
+bool areOneFile(StringRef a, StringRef b) {
+  const auto resolve = [](StringRef path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path.str(), ignored),
+                                             ignored);
+  };
+  return !a.empty() && !b.empty() && resolve(a) == resolve(b);
+}
+
+/// The model's own files are known only once it has been read.
+llvm::Error checkOutputsSpareOtherFiles(const Options &options) {
+  const StringRef cluster = fs::exists(options.clusterName) ? StringRef(options.clusterName) : "";
+  // `plan` may save a plan in the place of the one that it has read.
+  const StringRef keptPlan = options.command == Command::Plan ? "" : StringRef(options.planFile);
+  const SmallVector<std::tuple<StringRef, StringRef, StringRef>> clashes = {
+      {options.output, "--cluster", cluster},
+      {options.pageFile, "--cluster", cluster},
+      {options.output, "--config", options.jobFile},
+      {options.pageFile, "--config", options.jobFile},
+      {options.output, "--plan", keptPlan},
+      {options.pageFile, "--plan", options.planFile},
+      {options.pageFile, "-o", options.output}};
+  for (const auto &[output, flag, path] : clashes)
+    if (areOneFile(output, path))
+      return refusal(output + " would overwrite the file of " + flag +
+                     "\nchoose another name for the output");
+  return llvm::Error::success();
+}
+
 Status conclude(const Options &options, const Compilation &compilation, const Planned &planned) {
   const Realization &best = planned.outcome.best;
   const Strategy &strategy = best.plan.strategy;
@@ -83,7 +115,8 @@ Status conclude(const Options &options, const Compilation &compilation, const Pl
 
 Status runPlan(const Options &options, MLIRContext &context) {
   if (failed(report(checkOutput("-o", options.output, false))) ||
-      failed(report(checkOutput("--html", options.pageFile, false))))
+      failed(report(checkOutput("--html", options.pageFile, false))) ||
+      failed(report(checkOutputsSpareOtherFiles(options))))
     return Status::BadInput;
   const FailureOr<Compilation> compilation = Compilation::open(options, context);
   const FailureOr<Planned> planned =
@@ -106,6 +139,7 @@ Status runPlan(const Options &options, MLIRContext &context) {
 
 Status runCompile(const Options &options, MLIRContext &context) {
   if (failed(report(checkOutput("-o", options.output, options.emit != Emit::Executable))) ||
+      failed(report(checkOutputsSpareOtherFiles(options))) ||
       failed(report(checkProcessor(options.processor, options.target))) ||
       (options.emit == Emit::Executable && failed(report(checkTargetIsBuilt(options.target)))))
     return Status::BadInput;

@@ -170,6 +170,7 @@ void JobFile::addFlagTo(CLI::App &command) {
 }
 
 void JobFile::apply(CLI::App &command, const std::string &path) {
+  applied = path;
   Options unused;
   CLI::App job;
   job.set_help_flag();

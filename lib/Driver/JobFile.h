@@ -12,12 +12,15 @@ class JobFile {
 public:
   /// The object must outlive the parse.
   void addFlagTo(CLI::App &command);
+  /// Empty if the flag was not given.
+  [[nodiscard]] const std::string &path() const { return applied; }
   /// A line for each flag that `message` names and the file has set, saying where.
   [[nodiscard]] std::string originsOfFlagsIn(llvm::StringRef message) const;
 
 private:
   void apply(CLI::App &command, const std::string &path);
 
+  std::string applied;
   /// Flags, each with its FILE:LINE.
   std::vector<std::pair<std::string, std::string>> origins;
 };

@@ -147,6 +147,7 @@ void addJobFlags(CLI::App &app, Options &options) {
     if (cluster->hasGpus() && app.count("--target") == 0)
       options.target = Target::Cuda;
     options.cluster = std::move(*cluster);
+    options.clusterName = text;
   };
   app.add_option_function<std::string>(
          "--cluster", parseCluster,

@@ -169,6 +169,7 @@ std::variant<Options, Status> parseOptions(int argc, char **argv) {
     printError(complaintAbout(app, error, jobFile));
     return Status::BadInput;
   }
+  options.jobFile = jobFile.path();
   return options;
 }
 

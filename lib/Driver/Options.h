@@ -28,6 +28,8 @@ struct Options {
   std::optional<Cluster> cluster;
   std::vector<std::string> shardPins;
   std::string planFile, pageFile;
+  /// What `--cluster` and `--config` were given, which no output may replace.
+  std::string clusterName, jobFile;
   Target target = Target::Cpu;
   /// Empty for this machine's.
   std::string processor;

@@ -106,6 +106,27 @@ def test_no_output_replaces_a_file_of_the_model(make_job, tmp_path, monkeypatch,
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "plan --cluster cluster.json -o ./cluster.json",
+        "plan --config job.yaml -o job.yaml",
+        "plan --plan plan.json --html plan.json",
+        "plan -o new --html ./new",
+        "compile --plan plan.json -o plan.json",
+    ],
+)
+def test_no_output_replaces_another_file_of_the_job(make_job, tmp_path, monkeypatch, command):
+    job = [make_job("regressor").model, "--batch", 8]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cluster.json").write_text('{"nodes": [{"device": "T4-16GB", "devices": 1}]}')
+    (tmp_path / "job.yaml").write_text("batch: 8")
+    partita("plan", *job, "-o", "plan.json")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "would overwrite the file of" in partita(*command.split(), *job, status=2).stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
 @pytest.mark.parametrize("name", [b"__metadata__", b"not UTF-8 \xff\xfe"])
 def test_a_name_that_no_weights_file_can_hold(make_job, tmp_path, name):
     model, stand_in = onnx.load(make_job("regressor").model), "?" * len(name)
