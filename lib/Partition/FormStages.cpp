@@ -167,7 +167,8 @@ struct FormStages : impl::FormStagesBase<FormStages> {
     if (ranks < 1 || cuts.size() % ranks != 0 || cuts.back() != links || cuts.front() < 1 ||
         std::ranges::adjacent_find(cuts, std::greater_equal<>()) != cuts.end()) {
       emitError(model.getLoc()) << "the stages must end at rising positions up to " << links
-                                << ", and number a multiple of the " << ranks << " pipeline ranks";
+                                << ", and number a multiple of the " << ranks.getValue()
+                                << " pipeline ranks; a plan gives those in 'stage_ends'";
       return signalPassFailure();
     }
 

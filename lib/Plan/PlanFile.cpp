@@ -90,6 +90,8 @@ llvm::Expected<Plan> parsePlan(llvm::StringRef text, const json::Object &subject
       !fields.mapOptional("node_order", plan.nodeOrder) ||
       !fields.mapOptional("bucket_bytes", plan.bucketBytes))
     return root.getError();
+  if (plan.bucketBytes < 0)
+    return refusal("'bucket_bytes' is negative");
   if (llvm::Error error = readPolicies(policies).moveInto(plan.recomputeByLink))
     return error;
   return plan;

@@ -15,7 +15,8 @@ constexpr double forwardShare = 1.0 / 3;
 States statesOf(const Run &run, const Strategy &strategy) {
   const double tied = strategy.pp > 1 ? 1 : 0;
   return {run.own.optimizer + tied * run.tied.optimizer,
-          run.own.gradients + tied * run.tied.gradients, run.own.weights + tied * run.tied.weights};
+          run.own.gradients + tied * run.tied.gradients, run.own.weights + tied * run.tied.weights,
+          run.own.tensors + tied * run.tied.tensors};
 }
 
 /// The share of the gradients' bytes that a method sends, in the long run.
@@ -65,8 +66,13 @@ struct Holding {
     const bool offloads = costs.strategy.offload == Offload::Optimizer && device.isGpu;
     const bool trains = states.gradients > 0;
     const double sent = states.gradients * costs.sentShare;
-    const double scattering = costs.along(axes, replicas, TransferKind::ReduceScatter, sent);
-    const double gathering = costs.along(axes, replicas, TransferKind::AllGather, states.weights);
+    const auto inPieces = [&](TransferKind kind, double bytes, double pieces) {
+      return pieces > 0 ? pieces * costs.along(axes, replicas, kind, bytes / pieces) : 0;
+    };
+    // Below level 2, gradients travel in buckets.
+    const double scattering =
+        inPieces(TransferKind::ReduceScatter, sent, zero < 2 ? 1 : states.tensors);
+    const double gathering = inPieces(TransferKind::AllGather, states.weights, states.tensors);
 
     load.resident += (offloads ? 0 : states.optimizer * shareFrom(1)) +
                      states.gradients * shareFrom(2) + states.weights * shareFrom(3);
@@ -105,7 +111,8 @@ Load loadOf(const Run &run, const Strategy &strategy, const Sync &sync, const La
   Holding holding;
   holding.add(statesOf(run, strategy), {dist::dataAxis, dist::expertAxis}, strategy.dp, costs);
   const auto ep = static_cast<double>(strategy.ep);
-  holding.add({run.experts.optimizer / ep, run.experts.gradients / ep, run.experts.weights / ep},
+  holding.add({run.experts.optimizer / ep, run.experts.gradients / ep, run.experts.weights / ep,
+               run.experts.tensors},
               {dist::dataAxis}, strategy.dp / strategy.ep, costs);
 
   Load load = holding.load;

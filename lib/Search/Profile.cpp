@@ -135,6 +135,7 @@ private:
   }
 
   void addWeight(States &states, StateOp weight, StateOp loaded) const {
+    ++states.tensors;
     (weight == loaded ? states.weights : states.optimizer) += bytesBeforeZero(weight);
     for (StateOp state : belongings.lookup(weight))
       (state == loaded                             ? states.weights

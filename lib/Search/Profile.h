@@ -34,6 +34,8 @@ struct States {
   double gradients = 0;
   /// The weights that the passes read.
   double weights = 0;
+  /// How many weights these are. ZeRO moves each in a collective of its own.
+  double tensors = 0;
 
   bool operator==(const States &) const = default;
 };

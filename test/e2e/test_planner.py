@@ -101,7 +101,8 @@ def test_an_edited_plan_is_followed(make_job, tmp_path):
         ({"for": {}}, "another model or job"),
         ({"stage_end": [1]}, "unknown field 'stage_end'"),
         ({"stage_ends": [1]}, "one entry for each"),
-        ({"stage_ends": [9, 1]}, "rising"),
+        ({"stage_ends": [9, 1]}, "the 2 pipeline ranks; a plan gives those in 'stage_ends'"),
+        ({"bucket_bytes": -1}, "'bucket_bytes' is negative"),
         ({"recompute_by_link": ["some"]}, "'some'"),
         ({"recompute_by_link": ["full"]}, '"auto"'),
         ({"node_order": [3]}, "node_order"),
@@ -115,6 +116,16 @@ def test_a_wrong_plan_is_refused(edit, words, tmp_path):
     partita(*job, "--strategy", "pp=2", "-o", file)
     file.write_text(json.dumps(json.loads(file.read_text()) | edit))
     assert words in partita(*job, "--plan", file, status=2).stderr
+
+
+def test_the_latency_of_many_small_weights_counts_against_zero(make_job):
+    gpt2 = make_job("gpt2")
+    job = ["plan", gpt2.model, *gpt2.training_flags(), "--memory", "1GiB", "--json"]
+
+    def seconds(strategy):
+        return json.loads(partita(*job, "--strategy", strategy).stdout)["step_seconds"]
+
+    assert seconds("dp=2") <= min(seconds(f"dp=2,zero={level}") for level in range(4))
 
 
 def test_a_model_that_mixes_samples_quietly_gets_one_micro_batch(tmp_path):
