@@ -9,6 +9,8 @@
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace partita::model;
 namespace fs = llvm::sys::fs;
@@ -65,6 +67,19 @@ std::optional<uint64_t> hexadecimalAt(const json::Value &root, ArrayRef<StringRe
   return number;
 }
 
+void readOrigin(Checkpoint &checkpoint, const json::Object &origin) {
+  if (const json::Object *frozen = origin.getObject("frozen"))
+    for (const auto &[name, value] : *frozen)
+      if (const std::optional<uint64_t> fingerprint = hexadecimalAt(value, {}))
+        checkpoint.frozen[name.str()] = *fingerprint;
+  const StringRef weights = origin.getString("weights").value_or("");
+  if (origin.getBoolean("weights_gave_frozen").value_or(false))
+    checkpoint.frozenSource = weights;
+  // Trained tensors then started from values that no model needs to have.
+  if (!weights.empty())
+    checkpoint.fingerprint.reset();
+}
+
 /// Weights that were copied away from their manifest are still worth exporting.
 llvm::Error readManifest(Checkpoint &checkpoint, const std::string &folder) {
   const auto file = llvm::MemoryBuffer::getFile(folder + "/checkpoint.json");
@@ -74,6 +89,12 @@ llvm::Error readManifest(Checkpoint &checkpoint, const std::string &folder) {
   if (!manifest)
     return llvm::createStringError("its checkpoint.json is damaged");
   checkpoint.fingerprint = hexadecimalAt(*manifest, {"model", "fingerprint"});
+  if (const json::Object *fields = manifest->getAsObject()) {
+    if (const json::Object *origin = fields->getObject("origin"))
+      readOrigin(checkpoint, *origin);
+    if (const json::Object *averaging = fields->getObject("averaging"))
+      checkpoint.localSteps = averaging->getInteger("local_steps").value_or(0);
+  }
   for (auto *group : {&checkpoint.tensors, &checkpoint.additions})
     for (auto &[name, tensor] : *group)
       tensor.checksum = hexadecimalAt(*manifest, {"checksums", "weights", name});
@@ -87,6 +108,16 @@ template <class Bits> uint64_t checksumOf(StringRef bytes) {
                                              llvm::endianness::little) *
            (2 * i + 1);
   return sum;
+}
+
+template <class Float> bool isFinite(StringRef bytes) {
+  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(Float)) {
+    Float value = 0;
+    std::memcpy(&value, bytes.data() + offset, sizeof(Float));
+    if (!std::isfinite(value))
+      return false;
+  }
+  return true;
 }
 } // namespace
 
@@ -131,6 +162,21 @@ llvm::Expected<std::vector<float>> Checkpoint::readFloats(const std::string &nam
   std::vector<float> floats(elementCount(found->second.shape));
   std::memcpy(floats.data(), (*bytes)->getBufferStart(), found->second.byteCount());
   return floats;
+}
+
+std::optional<std::string> Checkpoint::findNotFinite() const {
+  for (const auto *group : {&tensors, &additions}) {
+    for (const auto &[name, tensor] : *group) {
+      // Training keeps no narrower floats.
+      if (tensor.type != DataType::Float && tensor.type != DataType::Double)
+        continue;
+      const auto check = tensor.type == DataType::Float ? isFinite<float> : isFinite<double>;
+      const std::optional<Bytes> bytes = llvm::expectedToOptional(readTensor(path, tensor));
+      if (bytes && !check((*bytes)->getBuffer()))
+        return name;
+    }
+  }
+  return std::nullopt;
 }
 
 uint64_t fingerprintOfScalar(StringRef name, float initial) {

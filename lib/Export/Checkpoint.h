@@ -19,12 +19,21 @@ struct Checkpoint {
   /// The same for an addition, which may be absent.
   [[nodiscard]] llvm::Expected<std::vector<float>> readFloats(const std::string &name) const;
 
+  /// The first tensor with a value that is not finite, if any has one.
+  [[nodiscard]] std::optional<std::string> findNotFinite() const;
+
   std::string path;
   std::map<std::string, Tensor> tensors;
   /// Those that the model's file does not have: adapters, masks and ranges.
   std::map<std::string, Tensor> additions;
-  /// Of the weights that training started from.
+  /// Of the weights that training started from, if those were the model's.
   std::optional<uint64_t> fingerprint;
+  /// A fingerprint for each frozen tensor, which an export takes from the model.
+  std::map<std::string, uint64_t> frozen;
+  /// The run's --weights, if frozen tensors came from there.
+  std::string frozenSource;
+  /// Steps that replicas have taken alone since the average that `tensors` holds.
+  int64_t localSteps = 0;
 };
 
 /// One tensor's share of a fingerprint, which is the sum over a checkpoint's tensors. `initial` is

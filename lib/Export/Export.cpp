@@ -23,8 +23,10 @@ ExportFormat formatOf(StringRef path, bool wasImported) {
 }
 
 LogicalResult checkFiles(const Model &model, const Checkpoint &checkpoint, StringRef outputPath) {
+  // A trained tensor's values in the model serve only to compare the fingerprint.
   for (const Initializer &tensor : llvm::make_second_range(model.initializers))
-    if (!tensor.present)
+    if (!tensor.present &&
+        (checkpoint.fingerprint || !checkpoint.tensors.contains(tensor.name.str())))
       return model.refuse("its weights file '" + tensor.dataPath + "' is missing",
                           "put it beside the model");
   for (const std::string &output : {outputPath.str(), (outputPath + ".data").str()})
@@ -51,6 +53,18 @@ LogicalResult checkInference(const Model &model, ExportFormat format) {
                                "' gives in training mode are used")
                 : success();
 }
+
+void warnOfWeights(const Checkpoint &checkpoint, StringRef outputPath, MLIRContext *context) {
+  if (const std::optional<std::string> name = checkpoint.findNotFinite())
+    emitWarning(UnknownLoc::get(context))
+        << outputPath << " has weights that are not finite, as in '" << *name
+        << "'; the run has diverged, so export an earlier checkpoint";
+  if (checkpoint.localSteps > 0)
+    emitWarning(UnknownLoc::get(context))
+        << outputPath << " has the replicas' last average, without the " << checkpoint.localSteps
+        << (checkpoint.localSteps == 1 ? " step" : " steps")
+        << " since; to include all, end the run on an averaging";
+}
 } // namespace
 
 LogicalResult exportModel(const Model &model, StringRef run, StringRef outputPath,
@@ -76,6 +90,7 @@ LogicalResult exportModel(const Model &model, StringRef run, StringRef outputPat
   };
   if (llvm::Error error = write())
     return refuseFile(*model.context, outputPath, "not written: " + toString(std::move(error)));
+  warnOfWeights(*checkpoint, outputPath, model.context);
   if (format != ExportFormat::Onnx && !found->quantized.empty())
     emitWarning(UnknownLoc::get(model.context))
         << outputPath << " has the weights before rounding, and no ranges; only an .onnx file "

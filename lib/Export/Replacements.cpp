@@ -61,13 +61,41 @@ llvm::Expected<uint64_t> fingerprintOfAddition(const Checkpoint &checkpoint,
   const Weight *weight = byName.lookup(StringRef(name).rsplit('#').first);
   if (!weight || !suitsWeight(checkpoint, name, weight->shape))
     return llvm::createStringError("this one has no weight that '" + name + "' fits");
+  if (!checkpoint.fingerprint)
+    return 0;
   return fingerprintOf(name, checkpoint.additions.at(name).shape, *weight->source);
+}
+
+std::string adviceOnModel(const Checkpoint &checkpoint) {
+  if (checkpoint.frozenSource.empty())
+    return "give as --model the file that the training program was compiled from";
+  return "the run took frozen weights from --weights " + checkpoint.frozenSource +
+         ", and a checkpoint does not hold them; give as --model a file that does, such as an "
+         ".onnx export of the run that they came from";
 }
 
 LogicalResult refuseOrigin(const Model &model, const Checkpoint &checkpoint,
                            const Twine &difference) {
   return model.refuse(checkpoint.path + " is a checkpoint of another model: " + difference,
-                      "give as --model the file that the training program was compiled from");
+                      adviceOnModel(checkpoint));
+}
+
+/// A tied copy that was frozen apart is no weight of its own, but is still an initializer.
+LogicalResult checkFrozen(const Model &model, const Checkpoint &checkpoint,
+                          const llvm::StringMap<const Weight *> &byName) {
+  for (const auto &[name, wanted] : checkpoint.frozen) {
+    const Weight *weight = byName.lookup(name);
+    const Initializer *source = weight ? weight->source : model.findInitializer(name);
+    if (!source || !isFloating(source->type))
+      continue;
+    llvm::Expected<uint64_t> found = fingerprintOf(name, source->shape, *source);
+    if (!found)
+      return model.refuse(toString(found.takeError()));
+    if (*found != wanted)
+      return refuseOrigin(model, checkpoint,
+                          "it started from other weights, such as the frozen '" + name + "'");
+  }
+  return success();
 }
 
 LogicalResult checkOrigin(const Model &model, const Checkpoint &checkpoint,
@@ -85,6 +113,8 @@ LogicalResult checkOrigin(const Model &model, const Checkpoint &checkpoint,
     if (weight->shape != tensor.shape)
       return refuse("'" + name + "' has the shape " + spell(tensor.shape) + " there and " +
                     spell(weight->shape) + " here");
+    if (!checkpoint.fingerprint)
+      continue; // The model may lack its values.
     llvm::Expected<uint64_t> share = fingerprintOf(name, tensor.shape, *weight->source);
     if (!share)
       return model.refuse(toString(share.takeError()));
@@ -98,7 +128,7 @@ LogicalResult checkOrigin(const Model &model, const Checkpoint &checkpoint,
   }
   if (checkpoint.fingerprint.value_or(fingerprint) != fingerprint)
     return refuse("it started from other weights");
-  return success();
+  return checkFrozen(model, checkpoint, byName);
 }
 
 FailureOr<std::vector<QuantizedNode>> findQuantized(const Model &model, const Dataflow &dataflow,

@@ -13,6 +13,7 @@ add_library(partita_runtime_core STATIC
   Corruption.cpp
   Dataset.cpp
   Draws.cpp
+  Drift.cpp
   Evaluation.cpp
   Executor.cpp
   Identity.cpp

@@ -18,6 +18,10 @@ namespace fs = std::filesystem;
 constexpr std::string_view prefix = "checkpoint-";
 constexpr const char *operation = "a checkpoint to be saved";
 
+fs::path formerBestLink(const std::string &run, Index step) {
+  return fs::path(run) / std::format("former-best-{:08}", step);
+}
+
 /// A tensor that no rank holds never changes, and is left out.
 std::vector<const Tensor *> tensorsToSave(const Program &program, TensorRole role) {
   std::vector<const Tensor *> tensors;
@@ -130,7 +134,7 @@ void CheckpointWriter::publishDraft() {
   std::vector<Index> steps = savedSteps(run);
   std::erase_if(steps, [&](Index step) { return step < firstRemovable; });
   for (Index old = 0; job.options.keep > 0 && old < std::ssize(steps) - job.options.keep; ++old) {
-    if (steps[old] == best)
+    if (steps[old] == best || fs::is_symlink(formerBestLink(run, steps[old])))
       continue;
     const fs::path path = checkpointPath(run, steps[old]);
     fs::create_directory(discardedPath);
@@ -141,6 +145,27 @@ void CheckpointWriter::publishDraft() {
 
 void CheckpointWriter::markBest(Index step) {
   onLeader(job.world, operation, [&] { linkBest(step); });
+}
+
+std::string CheckpointWriter::keepFormerBest(Index step) {
+  const fs::path link = formerBestLink(job.options.out, step);
+  const fs::path target = checkpointPath(job.options.out, step);
+  onLeader(job.world, operation, [&] {
+    std::error_code error;
+    if (!fs::is_symlink(link))
+      fs::create_directory_symlink(target.filename(), link, error);
+    if (error)
+      job.warn(std::format("{}: cannot link it: {}; copy {} before --keep removes it",
+                           link.string(), error.message(), target.string()));
+  });
+  return link;
+}
+
+bool CheckpointWriter::exists(Index step) const {
+  bool isThere = false;
+  onLeader(job.world, operation,
+           [&] { isThere = fs::exists(checkpointPath(job.options.out, step)); });
+  return leadersValue(job.world, operation, isThere);
 }
 
 void CheckpointWriter::linkBest(Index step) const {

@@ -33,6 +33,11 @@ public:
   void commit();
   /// Points the link `best` at a checkpoint that has been committed, or at none for a step of -1.
   void markBest(Index step);
+  /// Links a name of its own to a checkpoint that was the best, which keeps it for as long as that
+  /// link stays. Returns the link.
+  std::string keepFormerBest(Index step);
+  /// As the leader sees the folder.
+  [[nodiscard]] bool exists(Index step) const;
   /// Checkpoints from before `step` are no longer removed: they may be the last sound ones.
   void protectBefore(Index step) { firstRemovable = step; }
 

@@ -77,12 +77,22 @@ void checkShape(const StoredTensor &tensor, const Port &input) {
     std::erase(sizes, 1);
     return sizes;
   };
-  if (tensor.shape.empty() || squeezed(std::span(tensor.shape).subspan(1)) != squeezed(input.shape))
-    throw badInput(
-        std::format("{}: '{}' has the shape {}, and the program takes samples of the shape {}",
-                    tensor.file->path(), tensor.name, printShape(tensor.shape),
-                    printShape(input.shape)),
-        "put samples first, or compile again with the --dim sizes of this data");
+  if (!tensor.shape.empty() &&
+      squeezed(std::span(tensor.shape).subspan(1)) == squeezed(input.shape))
+    return;
+  // Labels that may be left out are tokens, whose classes the user did not lay out.
+  const std::string advice =
+      input.isLabel && !input.fallback
+          ? std::format("cross-entropy takes class numbers, not one-hot rows, with samples first. "
+                        "The classes are the output's last dimension, here of size {}; if the "
+                        "model has them elsewhere, make it move them last",
+                        input.indexLimit)
+          : "put samples first, or compile again with the --dim sizes of this data";
+  throw badInput(
+      std::format("{}: '{}' has the shape {}, and the program takes samples of the shape {}",
+                  tensor.file->path(), tensor.name, printShape(tensor.shape),
+                  printShape(input.shape)),
+      advice);
 }
 
 void checkIndices(const StoredTensor &tensor, const Port &input, Index position, Index count,

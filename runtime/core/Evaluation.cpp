@@ -4,6 +4,7 @@
 #include "Evaluation.h"
 
 #include "Agreement.h"
+#include "Drift.h"
 
 namespace partita::runtime {
 
@@ -22,7 +23,22 @@ Evaluator::Totals Evaluator::totalsFrom(Index position) {
   return totals;
 }
 
-std::optional<Score> Evaluator::score(const std::function<bool()> &isWanted) {
+std::optional<Score> Evaluator::score(const Averaging &averaging,
+                                      const std::function<bool()> &isWanted) {
+  if (averaging.localSteps == 0)
+    return scoreArena(isWanted);
+  const DriftSetAside drift(job);
+  try {
+    const std::optional<Score> found = scoreArena(isWanted);
+    drift.restore();
+    return found;
+  } catch (const SharedError &) {
+    drift.restore(); // The run is saved after a bad sample.
+    throw;
+  }
+}
+
+std::optional<Score> Evaluator::scoreArena(const std::function<bool()> &isWanted) {
   const Index batchSize = job.program.batchSize;
   Totals sums{};
   const auto add = [&](const Totals &totals, Index samples) {
@@ -43,14 +59,16 @@ std::optional<Score> Evaluator::score(const std::function<bool()> &isWanted) {
                executor.hasMetric("eval_correct") ? std::optional(correct / judged) : std::nullopt};
 }
 
-void addScore(EvaluationHistory &history, Index step, const Score &score, const Options &options) {
+void addScore(RunPosition &position, const Score &score, const Options &options) {
+  EvaluationHistory &history = position.history;
+  const Index step = position.step;
   history.step = step;
   history.score = score;
   if (options.keepsBest && score.loss < history.bestLoss) {
     history.bestLoss = score.loss;
     history.bestStep = step;
   }
-  if (!options.evaluatesAt(step))
+  if (!options.evaluatesAt(step) || position.averaging.localSteps >= options.evalEvery)
     return;
   if (score.loss < history.lossToBeat - options.leastGain) {
     history.lossToBeat = score.loss;

@@ -15,20 +15,23 @@ public:
   Evaluator(const Job &job, Dataset &data);
 
   /// Collective. Gives nothing if `isWanted`, which is collective too, fails before some batch.
-  std::optional<Score> score(const std::function<bool()> &isWanted);
+  /// Where replicas train locally, it scores their last average.
+  std::optional<Score> score(const Averaging &averaging, const std::function<bool()> &isWanted);
 
 private:
   /// The weighted loss, its weight, the correct answers and the judged ones.
   using Totals = std::array<double, 4>;
   Totals totalsFrom(Index position);
+  std::optional<Score> scoreArena(const std::function<bool()> &isWanted);
 
   const Job &job;
   Index sampleCount;
   Executor executor;
 };
 
-/// Adds the evaluation of `step`. Only one that `--eval-every` asks for uses up patience, so that a
-/// run which ends at another step, and is then taken further, goes on as an unbroken one would.
-void addScore(EvaluationHistory &history, Index step, const Score &score, const Options &options);
+/// Adds the evaluation of the position's step. Only one that `--eval-every` asks for uses up
+/// patience, so that a run which ends at another step, and is then taken further, goes on as an
+/// unbroken one would. Nor does one that has scored the same average as the one before.
+void addScore(RunPosition &position, const Score &score, const Options &options);
 
 } // namespace partita::runtime

@@ -8,7 +8,11 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <format>
 #include <string>
 #include <vector>
 
@@ -49,6 +53,30 @@ inline CLI::Validator count() { return runtime::count(0, 1'000'000'000'000); }
 
 inline CLI::Validator fraction() {
   return number("from 0 to below 1", [](double value) { return value >= 0 && value < 1; });
+}
+
+/// Turns a time such as 20, 1.5h or 1h30m into seconds.
+inline CLI::Validator duration() {
+  return {[](std::string &text) -> std::string {
+            constexpr std::string_view units = "smhd";
+            constexpr std::array lengths = {1, 60, 3600, 86400};
+            const std::string lower = CLI::detail::to_lower(CLI::detail::trim_copy(text));
+            double seconds = 0;
+            for (const char *rest = lower.c_str(); *rest != '\0';) {
+              char *end = nullptr;
+              const double amount = std::strtod(rest, &end);
+              const char *letter = end + std::strspn(end, " ");
+              const std::size_t unit = units.find(*letter);
+              const bool isBare = rest == lower.c_str() && *letter == '\0';
+              if (end == rest || amount < 0 || (unit == std::string_view::npos && !isBare))
+                return "'" + text + "' is not a time: write it as in 45, 90m, 1h30m or 2d";
+              seconds += amount * (isBare ? 1 : lengths.at(unit));
+              rest = isBare ? letter : letter + 1;
+            }
+            text = std::format("{}", seconds);
+            return "";
+          },
+          ""};
 }
 
 inline CLI::Validator path() {

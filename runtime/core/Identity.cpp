@@ -46,6 +46,31 @@ std::map<std::string, std::string> hyperparametersOf(const Job &job) {
           {"ramp-steps", print(options.rampSteps)}};
 }
 
+void checkOrigin(const std::string &path, const Origin &saved, const Origin &own,
+                 const std::string &note) {
+  // Only the names that both have count, so that no plan's way with a tensor can matter.
+  for (const auto &[name, fingerprint] : own.frozen)
+    if (const auto before = saved.frozen.find(name);
+        before != saved.frozen.end() && before->second != fingerprint)
+      throw badInput(
+          std::format("{}: it was trained with other values of the frozen '{}'", path, name), note);
+  // The checkpoint has the adapters, so the run can go on without the file that they came from.
+  if (own.addedFingerprint != 0 && own.addedFingerprint != saved.addedFingerprint)
+    throw badInput(std::format("{}: its run did not start from the adapters, masks or ranges in {}",
+                               path, own.weights),
+                   note);
+}
+
+/// What to do about other initial values.
+std::string adviceOnWeights(const RunIdentity &saved, const RunIdentity &own) {
+  if (!saved.origin || !own.origin || saved.origin->weights == own.origin->weights)
+    return "";
+  return saved.origin->weights.empty()
+             ? "to resume, leave out --weights, as the run did at its start; or else "
+             : std::format("to resume, give --weights {}, as the run did at its start; or else ",
+                           saved.origin->weights);
+}
+
 } // namespace
 
 RunIdentity identify(const Job &job, const InitialWeights &initial, Dataset &data) {
@@ -56,7 +81,8 @@ RunIdentity identify(const Job &job, const InitialWeights &initial, Dataset &dat
           .model = job.program.model,
           .data = job.options.data,
           .strategy = job.program.strategy,
-          .hyperparameters = hyperparametersOf(job)};
+          .hyperparameters = hyperparametersOf(job),
+          .origin = initial.origin()};
 }
 
 void checkIdentity(const std::string &path, const RunIdentity &saved, const RunIdentity &own) {
@@ -71,7 +97,10 @@ void checkIdentity(const std::string &path, const RunIdentity &saved, const RunI
     throw badInput(std::format("{}: it comes from another model ({}): the trained tensors or their "
                                "initial values differ, or what --lora, --sparse or --quantize adds",
                                path, saved.model),
-                   note);
+                   adviceOnWeights(saved, own) + note);
+  if (saved.origin && own.origin)
+    checkOrigin(path, *saved.origin, *own.origin,
+                adviceOnWeights(saved, own) + "choose another --out");
   if (saved.optimizer != own.optimizer)
     throw badInput(std::format("{}: it was trained with {}, and this program uses {}", path,
                                saved.optimizer, own.optimizer),

@@ -99,6 +99,22 @@ Averaging toAveraging(const Json &json) {
              : Averaging{json.at("local_steps"), json.at("period"), json.at("first_loss")};
 }
 
+Json toJson(const Origin &origin) {
+  return {{"frozen", toJson(origin.frozen)},
+          {"added_fingerprint", toHex(origin.addedFingerprint)},
+          {"weights", origin.weights},
+          {"weights_gave_frozen", origin.weightsGaveFrozen}};
+}
+
+std::optional<Origin> toOrigin(const Json &json) {
+  if (json.is_null())
+    return std::nullopt;
+  return Origin{.frozen = toChecksums(json.at("frozen")),
+                .addedFingerprint = fromHex(json.at("added_fingerprint")),
+                .weights = json.at("weights"),
+                .weightsGaveFrozen = json.at("weights_gave_frozen")};
+}
+
 Manifest toManifest(const Json &json) {
   const bool isDrawn = json.at("model").contains(fingerprintKey(true));
   return {.position = {.step = json.at("step"),
@@ -114,7 +130,8 @@ Manifest toManifest(const Json &json) {
                        .model = json.at("model").at("name"),
                        .data = json.at("data").at("name"),
                        .strategy = json.at("strategy"),
-                       .hyperparameters = json.at("hyperparameters")},
+                       .hyperparameters = json.at("hyperparameters"),
+                       .origin = toOrigin(json.value("origin", Json()))},
           .weights = toChecksums(json.at("checksums").at("weights")),
           .optimizerState = toChecksums(json.at("checksums").at("optimizer"))};
 }
@@ -141,6 +158,8 @@ void writeManifest(const std::string &path, const Manifest &manifest) {
       {"hyperparameters", identity.hyperparameters},
       {"checksums",
        {{"weights", toJson(manifest.weights)}, {"optimizer", toJson(manifest.optimizerState)}}}};
+  if (identity.origin)
+    json["origin"] = toJson(*identity.origin);
   if (manifest.position.history.step >= 0)
     json["evaluation"] = toJson(manifest.position.history);
   if (const auto [localSteps, period, firstLoss] = manifest.position.averaging;

@@ -5,12 +5,25 @@
 #include "RunPosition.h"
 
 #include <map>
+#include <optional>
 #include <string>
 
 namespace partita::runtime {
 
 /// In the manifest, and in the metadata of the tensor files beside it.
 constexpr const char *checkpointFormat = "partita-checkpoint";
+
+/// What a run started from, as far as its model's fingerprint does not tell.
+struct Origin {
+  /// A fingerprint for each frozen tensor. No checkpoint holds those, so whatever reads one must
+  /// find the same values elsewhere.
+  std::map<std::string, std::uint64_t> frozen;
+  /// Of the adapters, masks and ranges that --weights gave, or 0.
+  std::uint64_t addedFingerprint = 0;
+  /// --weights, and whether any frozen tensor came from there.
+  std::string weights;
+  bool weightsGaveFrozen = false;
+};
 
 struct RunIdentity {
   /// These four must match for a run to resume.
@@ -21,6 +34,8 @@ struct RunIdentity {
   std::string model, data, strategy;
   /// By flag. Changes are reported.
   std::map<std::string, std::string> hyperparameters;
+  /// A manifest may lack it.
+  std::optional<Origin> origin;
 };
 
 struct Manifest {

@@ -141,10 +141,9 @@ void addRunFlags(CLI::App &app, Options &options) {
       addNumber(app, "--steps", options.steps, count(), "Train until this step, counting resumed");
   addNumber(app, "--epochs", options.epochs, positive(), "Or for this many epochs (default: 1)")
       ->excludes(steps);
-  const std::map<std::string, double> units = {{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
   addNumber(app, "--max-time", options.maxSeconds, positive(),
             "Save and stop after this long: seconds, or 90m, 12h, 2d")
-      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->transform(duration())
       ->transform(withoutSeparators()) // The last transform runs first.
       ->type_name("TIME");
   addNumber(app, "--save-every", options.saveEvery, count(),

@@ -38,7 +38,7 @@ std::uint64_t Regrouping::load(TensorIO &io, const Tensor &tensor, const StoredT
     io.fill(tensor);
   else if (job.arena.holds(tensor.slot))
     loadMean(tensor, stored);
-  return checksumTermOf(stored);
+  return io.checksumTermOf(stored);
 }
 
 void Regrouping::loadMean(const Tensor &tensor, const StoredTensor &stored) {
@@ -60,21 +60,6 @@ void Regrouping::loadMean(const Tensor &tensor, const StoredTensor &stored) {
                           run.count);
     job.world.reportProgress();
   });
-}
-
-std::uint64_t Regrouping::checksumTermOf(const StoredTensor &stored) {
-  constexpr Index piece = ElementReader::mostElements;
-  const Index elements = elementCount(stored.shape);
-  std::uint64_t sum = 0;
-  for (Index first = job.world.rank() * piece; first < elements;
-       first += job.world.rankCount() * piece) {
-    const Index count = std::min(piece, elements - first);
-    auto *bytes = reinterpret_cast<std::byte *>(terms.data());
-    stored.read(first, count, bytes);
-    sum += checksumOf(bytes, bytesOf(stored.type), first, count);
-    job.world.reportProgress();
-  }
-  return sum;
 }
 
 void Regrouping::report() const {

@@ -20,7 +20,6 @@ public:
 private:
   [[nodiscard]] bool belongsToRank(const Tensor &tensor) const;
   void loadMean(const Tensor &tensor, const StoredTensor &stored);
-  std::uint64_t checksumTermOf(const StoredTensor &stored);
 
   const Job &job;
   ElementReader reader;

@@ -86,6 +86,7 @@ void loadVerified(const Job &job, const std::string &path, const Manifest::Check
 
 /// Collective. Loads what a checkpoint does not hold: frozen weights, and state new to the run.
 void loadUnsaved(const Job &job, const Manifest &manifest, const InitialWeights &initial) {
+  initial.verify(manifest.weights);
   std::vector<const char *> fresh;
   together(job.world, operation, [&] {
     TensorIO io(job);
@@ -141,7 +142,7 @@ void setAsideNewer(const Job &job, Index step) {
 
 } // namespace
 
-std::optional<RunPosition> resume(const Job &job, const RunIdentity &identity,
+std::optional<RunPosition> resume(const Job &job, RunIdentity &identity,
                                   const InitialWeights &initial) {
   std::optional<Index> step = newestStepBefore(job, std::numeric_limits<Index>::max());
   if (!step)
@@ -157,6 +158,8 @@ std::optional<RunPosition> resume(const Job &job, const RunIdentity &identity,
       job.note("resuming from " + path.string());
       reportChanges(job, manifest.identity, identity);
       reportUnused(job, manifest);
+      if (manifest.identity.origin)
+        identity.origin = manifest.identity.origin;
       return manifest.position;
     } catch (const Damage &damage) {
       job.warn(std::format("the checkpoint of step {} is damaged: {}", *step, damage.what()));

@@ -8,7 +8,8 @@ namespace partita::runtime {
 
 /// Collective. Loads the newest sound checkpoint, if the run has any, and sets damaged newer ones
 /// aside. Throws, having changed nothing, if none is sound or the run is another job's.
-std::optional<RunPosition> resume(const Job &job, const RunIdentity &identity,
+/// `identity` takes the origin that the checkpoint records.
+std::optional<RunPosition> resume(const Job &job, RunIdentity &identity,
                                   const InitialWeights &initial);
 
 } // namespace partita::runtime

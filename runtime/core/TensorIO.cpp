@@ -104,6 +104,20 @@ std::uint64_t TensorIO::checksumOfPiece(const Tensor &tensor) {
   return checksum;
 }
 
+std::uint64_t TensorIO::checksumTermOf(const StoredTensor &stored) const {
+  const Index elements = elementCount(stored.shape), width = bytesOf(stored.type);
+  std::vector<std::byte> bytes(std::min(elements, longestRun) * width);
+  std::uint64_t checksum = 0;
+  for (Index first = job.world.rank() * longestRun; first < elements;
+       first += job.world.rankCount() * longestRun) {
+    const Index count = std::min(longestRun, elements - first);
+    stored.read(first, count, bytes.data());
+    checksum += checksumOf(bytes.data(), width, first, count);
+    job.world.reportProgress();
+  }
+  return checksum;
+}
+
 std::uint64_t TensorIO::save(const Tensor &tensor, const File &file, Index offset) {
   const Index width = bytesOf(tensor.type);
   std::uint64_t checksum = 0;

@@ -40,6 +40,8 @@ public:
   void readOwnPart(const Tensor &tensor, const Visitor &visit);
   /// Of all that this rank holds of the tensor.
   std::uint64_t checksumOfPiece(const Tensor &tensor);
+  /// This rank's term of the checksum of a tensor in a file. All ranks share the reading.
+  [[nodiscard]] std::uint64_t checksumTermOf(const StoredTensor &stored) const;
 
 private:
   void read(const Tensor &tensor, const Shard &shard, Shard::Range range, const Visitor &visit);

@@ -104,19 +104,37 @@ private:
       log.emplace(folder, position);
       setStatus("running", "");
     });
+    if (!job.program.sync.trainsLocally())
+      position.averaging = {};
+    reviewHistory();
+    if (isSaved && position.step >= lastStep)
+      job.note(std::format("the run is at step {} already; --steps or --epochs takes it further",
+                           position.step));
+  }
+
+  /// Drops what no longer holds of the evaluations that the run was resumed with.
+  void reviewHistory() {
     EvaluationHistory &history = position.history;
+    const std::string best = checkpointPath(job.options.out, history.bestStep);
+    if (history.bestStep >= 0 && !checkpoints.exists(history.bestStep)) {
+      job.warn(best + " had the best weights, and is gone; the best is now chosen among later "
+                      "evaluations");
+      history.bestStep = -1;
+      history.bestLoss = EvaluationHistory().bestLoss;
+    }
     if (evaluator && history.dataFingerprint != heldOutFingerprint) {
+      std::string message = "--eval-data has changed, so earlier evaluations no longer count";
+      if (history.bestStep >= 0)
+        message += std::format("; the best of them, {}, is kept until you remove the link {}", best,
+                               checkpoints.keepFormerBest(history.bestStep));
       if (history.step >= 0)
-        job.warn("--eval-data has changed, so earlier evaluations no longer count");
+        job.warn(message);
       EvaluationHistory fresh;
       fresh.dataFingerprint = heldOutFingerprint;
       fresh.rateFactor = history.rateFactor;
       history = fresh;
     }
     checkpoints.markBest(history.bestStep);
-    if (isSaved && position.step >= lastStep)
-      job.note(std::format("the run is at step {} already; --steps or --epochs takes it further",
-                           position.step));
   }
 
   void conclude() {
@@ -132,6 +150,11 @@ private:
     if (isEarly)
       job.note(std::format("finished early at step {}, after {} evaluations without a gain",
                            position.step, position.history.staleEvaluations));
+    if (const Index pending = position.averaging.localSteps; isFinished && pending > 0)
+      job.warn(
+          std::format("the run ends between two averagings, so its evaluation and its export "
+                      "have the weights of step {}, and not of step {}; end it on an averaging",
+                      position.step - pending, position.step));
     if (isFinished && position.history.bestStep >= 0)
       job.note(std::format("the best weights are in {}, with an evaluation loss of {:.4f}",
                            checkpointPath(job.options.out, position.history.bestStep),
@@ -259,16 +282,16 @@ private:
   void evaluate() {
     std::optional<Score> score;
     savingOnError([&] {
-      score = evaluator->score([&] {
+      score = evaluator->score(position.averaging, [&] {
         agree<0>({});
         return !stopReason;
       });
     });
     if (!score)
       return;
-    EvaluationHistory &history = position.history;
+    const EvaluationHistory &history = position.history;
     const double factor = history.rateFactor;
-    addScore(history, position.step, *score, job.options);
+    addScore(position, *score, job.options);
     toLog([&](RunLog &own) {
       own.addScore(position.step, *score);
       printScore(position.step, *score);
@@ -331,7 +354,7 @@ void train(const Job &job) {
   });
   const InitialWeights initial =
       makeTogether(job.world, operation, [&] { return InitialWeights(job); });
-  const RunIdentity identity =
+  RunIdentity identity =
       makeTogether(job.world, operation, [&] { return identify(job, initial, data); });
 
   const OutputFolder folder(job);

@@ -180,6 +180,24 @@ def test_half_precision_follows_and_other_methods_do_not_resume(job, trained, ex
     program = job.compile_training("dp=1", ADAMW, *methods.flags(), "--precision", "bf16")
     assert_same_training(job.run_training(program, ADAMW, SEED), expected, tolerance=3e-2)
     assert "--lora" in go_on(program, trained, job.data, STEPS + 1, status=2).stderr
+    flags = ["--data", job.data, "--out", program.fresh_folder(), "--steps", 0]
+    assert "trained at a scale of" in program.launch(*flags, "--weights", trained.folder).stderr
+
+
+def test_a_run_goes_on_from_another_runs_adapters(make_job):
+    job = make_job("regressor")
+    program = job.compile_training("dp=1", SGD, "--lora=*")
+    first, other = (program.train(job.data, steps).folder for steps in (1, 2))
+    second = program.train(job.data, 1, "--weights", first)
+    flags = ["--data", job.data, "--out", second.folder]
+    assert "adapters" in program.launch(*flags, "--weights", other, status=2).stderr
+    assert "resuming" in program.launch(*flags, "--steps", 2).stderr
+    assert "resuming" in program.launch(*flags, "--steps", 3, "--weights", first).stderr
+    second.export(job.model)
+
+    plain = job.compile("dp=1", *job.size_flags())
+    flags = ["--data", job.data, "--out", plain.fresh_folder(), "--weights", first]
+    assert "partita export" in plain.launch(*flags, status=2).stderr
 
 
 def test_masks_of_drawn_weights_outlast_a_change_of_seed(job):

@@ -35,6 +35,40 @@ def test_a_safetensors_file_has_trained_and_frozen_weights(make_job, tmp_path):
     assert "has none" in partita(*export, "--inference", "-o", tuned, status=2).stderr
 
 
+def test_frozen_weights_from_another_run_need_that_runs_export(make_job, tmp_path):
+    job, tuned = make_job("regressor"), tmp_path / "tuned.onnx"
+    first = job.train("dp=1", SGD, "--freeze", "0.*")
+    base = first.export(job.model)
+    program = job.compile_training("dp=1", SGD, "--lora", "0.weight", "--precision", "bf16")
+    for start in ([], ["--init"]):
+        second = program.train(job.data, 1, "--weights", first.folder, *start)
+        said = partita("export", second.folder, "--model", job.model, "-o", tuned, status=2).stderr
+        assert "such as the frozen '2.bias'" in said and f"--weights {first.folder}" in said
+        found = initializers(second.export(base))
+        np.testing.assert_array_equal(found["4.weight"], initializers(base)["4.weight"])
+
+    drawn = job.compile_training("dp=1", SGD, "--freeze", "4.*").train(job.data, 1, "--init")
+    said = partita("export", drawn.folder, "--model", base, "-o", tuned, status=2).stderr
+    assert "such as the frozen '4.bias'" in said and "compiled from" in said
+
+
+def test_a_model_needs_no_values_for_what_was_drawn_or_given(make_job, tmp_path):
+    job, bare = make_job("regressor"), tmp_path / "bare.onnx"
+    external = {"save_as_external_data": True, "location": "bare.data", "size_threshold": 0}
+    onnx.save(onnx.load(job.model), bare, **external)
+    (tmp_path / "bare.data").unlink()
+    program = job.compile_training("dp=1", SGD)
+    drawn = program.train(job.data, 1, "--init")
+    for training in (drawn, program.train(job.data, 1, "--weights", drawn.folder)):
+        saved = load_file(training.folder / "checkpoint-00000001" / "weights.safetensors")
+        np.testing.assert_equal(initializers(training.export(bare)), saved)
+
+    diverged = program.train(job.data, 4, "--lr", 1e30)
+    export = ["export", diverged.folder, "-o", tmp_path / "tuned.onnx", "--model"]
+    assert "is missing" in partita(*export, bare, status=2).stderr
+    assert "not finite" in partita(*export, job.model).stderr
+
+
 def test_inference_turns_dropout_off_for_other_runtimes(make_job, tmp_path):
     job, tuned = make_job("dropout_decoder"), tmp_path / "tuned.onnx"
     export = ["export", job.train("dp=1", SGD).folder, "--model", job.model, "-o", tuned]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference
 import replicas
+import torch
 from commands import EMULATED, MPIRUN, Training, needs_cuda, partita, partita_json, run
 from reference import ADAMW, SGD, Recipe, assert_same_training
 from safetensors.numpy import load_file
@@ -32,9 +33,26 @@ def train_with_a_stop(job, program, recipe, *flags):
     resumed = program.fresh_folder()
     for steps in (STEPS - 3, STEPS):
         said = train(job, program, recipe, resumed, steps, "--compare-every", 1, *flags)
-        assert "warning" not in said
+        assert said.count("warning") == said.count("warning: the run ends between two averagings")
     assert_same_training(Training(resumed), whole, tolerance=0)
     return whole
+
+
+def check_evaluation_between_averagings(job, program, recipe, whole):
+    """For a period of 3. It scores what an export holds, and leaves the training as it was."""
+    training, tuned = Training(program.fresh_folder()), job.scratch / "tuned.onnx"
+    flags = ["--eval-data", job.data, "--eval-every", 1]
+    said = train(job, program, recipe, training.folder, 2, *flags, "--early-stop", 1)
+    assert "the weights of step 0, and not of step 2" in said
+    assert "early" not in said, "one average, scored twice, is no sign of a plateau"
+    train(job, program, recipe, training.folder, STEPS, *flags)
+    assert_same_training(training, whole, tolerance=0)
+
+    said = partita("export", training.folder, "--model", job.model, "-o", tuned).stderr
+    assert "last average, without the 1 step since" in said
+    output = torch.as_tensor(reference.run_onnxruntime(tuned, job.workload.inputs)["output"])
+    loss = reference.loss_of(job.workload.loss, output, job.workload.labels).item()
+    assert training.metric("loss", "evaluations")[-1] == pytest.approx(loss, rel=2e-5)
 
 
 def saved_state(folder, step):
@@ -118,6 +136,8 @@ def test_local_sgd(make_job, adaptive, target):
     assert expected.averagings[:2] == ([3, 5] if adaptive else [3, 6])
     shares = [float(step + 1 in expected.averagings) for step in range(STEPS)]
     assert training.metric("bytes_sent") / dense_bytes(job) == pytest.approx(shares, abs=0.01)
+    if not adaptive:
+        check_evaluation_between_averagings(job, program, ADAMW, training)
 
 
 def test_local_sgd_averages_its_replicas_when_their_number_changes(make_job, tmp_path):
@@ -189,6 +209,7 @@ def test_a_geo_server_averages_as_local_sgd_does(make_job):
     shares = training.metric("bytes_sent") / (2 * dense_bytes(job))
     assert shares[[0, 1, 3, 4]].max() < 0.001
     assert 0.3 < shares[2] < 0.9, "unused rows of the table stay where they are"
+    check_evaluation_between_averagings(job, program, plain, training)
 
 
 @needs_cuda

@@ -130,6 +130,7 @@ TEST(Options, ReadsValuesAsPeopleWriteThem) {
   EXPECT_EQ(parse("adamw", {"--betas", "0.8,0.95"}).betas, (std::array{0.8, 0.95}));
   EXPECT_EQ(parse("adamw", {"--betas", "0.8", "0.95"}).betas, (std::array{0.8, 0.95}));
   EXPECT_EQ(parse("sgd", {"--max-time", "1.5h"}).maxSeconds, 5400);
+  EXPECT_EQ(parse("sgd", {"--max-time", "1h30m"}).maxSeconds, 5400);
   EXPECT_EQ(parse("sgd", {"--max-time", "20"}).maxSeconds, 20);
   EXPECT_EQ(parse("sgd", {"--lr", "1", "--lr=5e-5"}).rate.base, 5e-5);
   EXPECT_EQ(parse("sgd", {"--steps", "010"}).steps, 10);
@@ -160,6 +161,8 @@ TEST(Options, ABadFlagIsNamed) {
                                                         {"--epochs", "1", "--steps", "1"},
                                                         {"--seed", "-1"},
                                                         {"--max-time", "soon"},
+                                                        {"--max-time", "1h30"},
+                                                        {"--max-time", "0m"},
                                                         {"--out", ""},
                                                         {"--lr-end", "5"},
                                                         {"--no-such-flag"},

@@ -96,6 +96,12 @@ TEST_F(DataTest, LabelsFallBackOnTheTokens) {
   EXPECT_EQ(readAll(writeTokenFile(), {ids, labels}), expected);
 }
 
+TEST_F(DataTest, OneHotLabelsAreToldWhatCrossEntropyTakes) {
+  const Port label{"ids", nullptr, ElementType::I64, 0, {}, 3, true};
+  EXPECT_TRUE(mentions(refusal(writeNpy<Index>("<i8", {1, 0, 0, 0, 0, 1}), {label}),
+                       "class numbers, not one-hot"));
+}
+
 TEST_F(DataTest, ATokenFileSuppliesMasksAndPositions) {
   EXPECT_EQ(readAll(writeTokenFile(), {ids, mask}), Values(6, 1));
   EXPECT_EQ(readAll(writeTokenFile(), {ids, positions}), (Values{0, 1, 2, 0, 1, 2}));

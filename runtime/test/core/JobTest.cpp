@@ -121,6 +121,29 @@ TEST_F(JobTest, StartsFromChosenWeights) {
   EXPECT_TRUE(exits(2, {}, "", "toy.weights"));
 }
 
+TEST_F(JobTest, ResumesOnlyWithTheFrozenWeightsThatItStartedWith) {
+  fs::create_directory(folder / "saved");
+  write("saved/model.safetensors",
+        safetensors(R"({"bias":{"dtype":"F32","shape":[5],"data_offsets":[0,20]}})",
+                    bytesIn<float>({5, 4, 3, 2, 1})));
+  ASSERT_TRUE(exits(0, {}, "--weights saved --steps 1"));
+  EXPECT_TRUE(exits(2, {}, "--steps 2", "other values of the frozen 'bias'"));
+  EXPECT_TRUE(mentions(read("stderr"), "give --weights saved"));
+  EXPECT_TRUE(exits(0, {2, 1, 1}, "--weights saved --steps 2", "resuming"));
+  EXPECT_TRUE(exits(0, {}, "--weights run --out next --steps 1", "other values of the frozen"));
+}
+
+TEST_F(JobTest, ChosenWeightsAreHeldToTheirChecksums) {
+  ASSERT_TRUE(exits(0, {}, "--out first --steps 1"));
+  const std::string file = "first" + checkpoint(1) + "/weights.safetensors";
+  flipLastBit(file);
+  EXPECT_TRUE(exits(2, {1, 2, 1}, "--weights first", "'table' does not match its checksum"));
+  optimizer = "";
+  EXPECT_TRUE(exits(2, {}, "--weights " + file, "'table' does not match its checksum"));
+  fs::copy(folder / file, folder / "rescued");
+  EXPECT_TRUE(exits(0, {}, "--weights rescued"));
+}
+
 TEST_F(JobTest, ABadSampleIsNamedOnceAndEarlierStepsAreSaved) {
   writeData(26, 99999);
   ASSERT_TRUE(exits(2, {1, 2, 2}, "--no-shuffle", "sample 26 of 'tokens' holds 99999"));

@@ -29,6 +29,27 @@ TEST_F(JobTest, EarlyStoppingKeepsTheBestAndSurvivesAResume) {
   EXPECT_TRUE(exits(0, {}, flags + " --steps 100", "finished early at step 4"));
 }
 
+TEST_F(JobTest, TheBestOnOtherDataIsKeptWhileItsLinkStays) {
+  const std::string flags = evaluating + std::string("--lr 1 --keep-best --keep 1 ");
+  ASSERT_TRUE(exits(0, {}, flags + "--steps 3"));
+  writeData(3, 0);
+  fs::rename(folder / "data", folder / "other");
+  writeData();
+  ASSERT_TRUE(exits(0, {}, flags + "--eval-data other --steps 5", "run/former-best-00000001"));
+  EXPECT_EQ(tensor("run/former-best-00000001/weights.safetensors", "table")[0], 9);
+  fs::remove(folder / "run/former-best-00000001");
+  ASSERT_TRUE(exits(0, {}, flags + "--eval-data other --steps 6"));
+  EXPECT_FALSE(exists("run" + checkpoint(1)));
+}
+
+TEST_F(JobTest, ABestThatWasRemovedIsChosenAgain) {
+  const std::string flags = evaluating + std::string("--lr 1 --keep-best ");
+  ASSERT_TRUE(exits(0, {}, flags + "--steps 3"));
+  fs::remove_all(folder / ("run" + checkpoint(1)));
+  ASSERT_TRUE(exits(0, {}, flags + "--steps 4", "had the best weights, and is gone"));
+  EXPECT_TRUE(mentions(read("stderr"), "the best weights are in run" + checkpoint(4)));
+}
+
 TEST_F(JobTest, PlateausLowerTheRateWhereverTheRunEnded) {
   const std::string flags = "--no-shuffle --eval-data data --eval-every 2 --lr 1 --lr-schedule "
                             "plateau --plateau-patience 2 --plateau-factor 0.5 ";
