@@ -1,6 +1,7 @@
 // Small queries on graph ops and their types.
 #include "dialects/Graph/Graph.h"
 
+#include "dialects/Graph/StopGradient.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -66,6 +67,8 @@ SmallVector<StateOp> statesOf(ModuleOp module, StateKind kind) {
 DenseSet<Value> trainedValues(func::FuncOp function, const SymbolTable &symbols,
                               DenseSet<Value> seeds) {
   for (Operation &op : function.getOps()) {
+    if (isStopGradient(&op))
+      continue;
     const bool isWeight = isa<LoadOp>(op) && stateOf(&op, symbols).getKind() == StateKind::Weight;
     if (isWeight ||
         llvm::any_of(op.getOperands(), [&](Value value) { return seeds.contains(value); }))

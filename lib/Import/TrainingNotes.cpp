@@ -1,7 +1,8 @@
-// Every op that the importer emits has a derivative, but rounding and integers pass none on.
+// Every op that the importer emits has a derivative, but rounding, detaching and integers pass none
+// on.
 #include "TrainingNotes.h"
 
-#include "dialects/Graph/Graph.h"
+#include "dialects/Graph/StopGradient.h"
 #include "partita/Model/Roles.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -14,7 +15,7 @@ namespace partita::importer {
 
 namespace {
 bool stopsGradient(Operation *op) {
-  return isa<math::FloorOp, math::CeilOp, math::RoundEvenOp>(op) ||
+  return isa<math::FloorOp, math::CeilOp, math::RoundEvenOp>(op) || graph::isStopGradient(op) ||
          (op->getNumResults() > 0 && !graph::isFloat(op->getResult(0)));
 }
 
@@ -95,7 +96,8 @@ void addTrainingNotes(const Model &model, const Dataflow &dataflow, ImportedMode
   report.missingGradients = findMissingGradients(*imported.module);
   if (const auto &missing = report.missingGradients; !missing.empty())
     report.notes.push_back(llvm::formatv(
-        "no gradient reaches '{0}'{1}, because node '{2}' rounds or compares; --freeze leaves such "
+        "no gradient reaches '{0}'{1}, because node '{2}' rounds, compares or detaches; --freeze "
+        "leaves such "
         "a weight out of training",
         missing[0].weight,
         missing.size() > 1 ? " or " + std::to_string(missing.size() - 1) + " other weights" : "",

@@ -3,14 +3,24 @@
 
 #include "NumberFormats.h"
 #include "States.h"
+#include "dialects/Graph/StopGradient.h"
 
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include <onnx/onnx_pb.h>
 
 using namespace mlir;
 
 namespace partita::importer {
 
 namespace {
+/// ONNX has no operator that stops a gradient, so a mark makes an Identity into one.
+bool detaches(const Node &node) {
+  return node.type == "Identity" && llvm::any_of(node.proto->metadata_props(), [](auto &entry) {
+           return entry.key() == "partita.gradient" && entry.value() == "stop";
+         });
+}
+
 class Translator {
 public:
   Translator(ImportScope &scope, const Weights &weights)
@@ -79,7 +89,7 @@ private:
   /// Exporters put the Identity nodes of merged weights first, far from the layers that they serve.
   bool deferIdentity(const Node &node) {
     if (node.type != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1 ||
-        !scope.model.findInitializer(node.inputs[0]))
+        detaches(node) || !scope.model.findInitializer(node.inputs[0]))
       return false;
     deferred[node.outputs[0]] = &node;
     return true;
@@ -155,6 +165,8 @@ private:
     } else if (entry) {
       results.push_back(entry->lower(builder, call));
       llvm::append_range(results, call.moreResults);
+      if (builder.training && detaches(call.node))
+        results[0] = detach(results[0]);
     }
     if (results.empty() || call.declined)
       return expand(call);
@@ -162,6 +174,14 @@ private:
     for (const size_t slot : llvm::seq(results.size()))
       if (!builder.problem)
         bindResult(call, slot, results[slot]);
+  }
+
+  Tensor detach(const Tensor &input) {
+    if (input.items || !input.value || input.known || !input.isFloat())
+      return input;
+    return builder.map(input, input.element, nullptr, [&](ArrayRef<Value> x) {
+      return graph::stopGradient(ir, ir.getLoc(), x[0]);
+    });
   }
 
   void bindResult(const Call &call, size_t slot, const Tensor &tensor) {

@@ -1,6 +1,7 @@
 // Reverse-mode differentiation of the model's chain, one kind of block at a time.
 #include "Derivatives.h"
 #include "dialects/Graph/Capture.h"
+#include "dialects/Graph/StopGradient.h"
 #include "partita/Train/Passes.h"
 
 using namespace mlir;
@@ -172,7 +173,13 @@ private:
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
   void runOnOperation() override {
     if (failed(Differentiator(getOperation()).run()))
-      signalPassFailure();
+      return signalPassFailure();
+    getOperation().walk([](Operation *op) {
+      if (!isStopGradient(op))
+        return;
+      op->getResult(0).replaceAllUsesWith(op->getOperand(0));
+      op->erase();
+    });
   }
 };
 } // namespace
