@@ -144,6 +144,13 @@ def test_what_is_held_out_is_not_trained_on(prepare):
     assert [chr(tokens[0]) for tokens in documents("out-held-out")] == list("27")
 
 
+def test_an_earlier_held_out_file_is_kept_and_named(prepare, capsys):
+    prepare("book.txt", "0123456789012345678\n", "--held-out", "25%")
+    assert main(["data", "book.txt", "--tokenizer", "bytes", "-o", "out"]) == 0
+    assert "out-held-out.bin is from before" in capsys.readouterr().err
+    assert documents("out-held-out") == [list(b"5678\n")]
+
+
 def test_a_long_text_gets_the_tokens_of_the_whole(prepare, tokenizer):
     text = "".join(CORPUS * 3).rstrip()
     whole = tokenizer(text).input_ids

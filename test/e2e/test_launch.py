@@ -121,7 +121,8 @@ def test_a_program_that_cannot_be_launched_is_refused(tmp_path):
 
 def test_a_saved_job_runs_on_its_ranks(built, command):
     Path("hosts").write_text("# this machine\nlocalhost slots=4\n")
-    partita("launch", "--hostfile", "hosts", "--save", "job.json", *command, "--no-shuffle")
+    saved = partita("launch", "--hostfile", "hosts", "--save", "job.json", *command, "--no-shuffle")
+    assert saved.stdout.startswith("wrote job.json\n")
     assert not Path("run").exists()
     partita("launch", "--config", "job.json", "--", "--steps", 3)
     expected = built[0].train(built[1], 3).metric("loss")

@@ -50,7 +50,7 @@ def prefix_of(flags: argparse.Namespace) -> Path:
 
 
 def run(flags: argparse.Namespace) -> int:
-    from partita.data.preparing import Settings, prepare
+    from partita.data.preparing import Settings, find_stale_held_out, prepare
     from partita.data.tokenizing import load_tokenizer
     from partita.text import read_lines
 
@@ -69,6 +69,11 @@ def run(flags: argparse.Namespace) -> int:
     template = flags.chat_template and "".join(read_lines(flags.chat_template, flags.encoding))
     prefix = prefix_of(flags)
     prepared = prepare(flags.files, load_tokenizer(flags.tokenizer, template), prefix, settings)
+    if stale := find_stale_held_out(prefix, prepared):
+        note(
+            f"{stale} is from before, and may overlap the training data; "
+            "remove it, or write it again with --held-out"
+        )
     if flags.json:
         print(json.dumps(dataclasses.asdict(prepared), indent=2))
         return 0

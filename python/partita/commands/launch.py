@@ -102,7 +102,10 @@ def run(flags: argparse.Namespace) -> int:
     if flags.save:
         job.save(flags.save)
         if not flags.print:
+            print(f"wrote {flags.save}")
+            print(f"next: partita launch --config {shlex.quote(str(flags.save))}")
             return 0
+        note(f"wrote {flags.save}")
     executable = Executable(Path(job.program), job.ranks) if job.ranks else describe(job.program)
     job.ranks = executable.ranks
     if flags.print == "command":

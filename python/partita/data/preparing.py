@@ -204,3 +204,11 @@ def prepare(paths: list[Path], tokenizer: Tokenizer, prefix: Path, settings: Set
             prepared = write_samples(items, tokenizer, samples, settings)
         check_filled(prepared, settings)
     return prepared
+
+
+def find_stale_held_out(prefix: Path, prepared: Prepared) -> Path | None:
+    for suffix in (".bin", ".safetensors"):
+        path = prefix.with_name(prefix.name + HELD_OUT_SUFFIX + suffix)
+        if path.name not in prepared.files and path.exists():
+            return path
+    return None
