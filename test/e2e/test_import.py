@@ -149,6 +149,17 @@ def test_what_is_not_a_saved_model_is_refused(chat, tmp_path, capsys):
         assert message in capsys.readouterr().err
 
 
+def test_a_decoder_without_padding_classifies_and_the_next_command_works(tmp_path, capsys):
+    sizes = {"n_layer": 1, "n_embd": 8, "n_head": 2, "n_positions": 16, "vocab_size": 20}
+    save_model(tmp_path / "saved", "AutoModelForCausalLM", "gpt2", eos_token_id=19, **sizes)
+    flags = ["--task", "text-classification", "--labels", 3, "-o", tmp_path / "model.onnx"]
+    assert run_import(tmp_path / "saved", *flags) == 0
+    said = capsys.readouterr()
+    assert "pad its texts with 19" in said.err
+    suggested = said.out.partition("next: partita ")[2].split()
+    assert suggested[-1] == "seq=16" and partita_json(*suggested)["fits"]
+
+
 def test_batch_norm_trains_and_a_new_head_has_the_labels(tmp_path, capsys):
     sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1], "layer_type": "basic"}
     model = save_model(tmp_path / "saved", "AutoModelForImageClassification", "resnet", **sizes)

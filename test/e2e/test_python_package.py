@@ -67,14 +67,101 @@ def test_a_module_trains_as_in_pytorch_and_gets_its_weights_back(tmp_path, capsy
     assert "mpirun" not in str(raised.value)
 
 
-def test_a_proto_infers_on_arrays_and_leaves_no_files():
+class Detached(nn.Module):
+    """Stops gradients in every way, and has tensors that its run will not hold."""
+
+    def __init__(self):
+        super().__init__()
+        self.bags = nn.EmbeddingBag(5, 3, padding_idx=0)
+        self.recurrent = nn.GRU(3, 3, batch_first=True)
+        self.teacher, self.probe, self.last, self.unused = (nn.Linear(3, 3) for _ in range(4))
+        self.register_buffer("scale", torch.tensor(2.0))
+
+    def forward(self, ids):
+        hidden = self.recurrent(self.bags(ids)[:, None])[0][:, 0] * self.scale
+        with torch.no_grad():
+            target = self.teacher(hidden)
+        rounded = hidden + (hidden.round() - hidden).detach()
+        return self.last(rounded * target + self.probe(hidden).data) + self.last.bias.detach()
+
+
+def test_stopped_gradients_train_as_in_pytorch(capsys):
+    torch.manual_seed(0)
+    network, y = Detached(), torch.randn(4, 3)
+    ids = torch.tensor([[1, 2, 0], [0, 0, 0], [4, 4, 3], [2, 0, 1]])
+    expected = copy.deepcopy(network)
+    optimizer = torch.optim.SGD(expected.parameters(), lr=0.1, weight_decay=0.1)
+    for _ in range(2):
+        optimizer.zero_grad()
+        nn.functional.mse_loss(expected(ids), y).backward()
+        optimizer.step()
+
+    with torch.no_grad():
+        program = partita.compile(network, example=ids, strategy={"dp": 2}, **JOB)
+    assert "warning" not in capsys.readouterr().err
+    onnx.checker.check_model(program.model.path, full_check=True)
+    data = torch.utils.data.TensorDataset(ids, y)
+    run = partita.run(program, data, steps=2, lr=0.1, weight_decay=0.1, quiet=True)
+    fresh = Detached()
+    partita.export(run, fresh)
+    torch.testing.assert_close(fresh.state_dict(), expected.state_dict())
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(context, value):
+        return value * 1
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+class Lossy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 2, padding_idx=0)
+        self.recurrent = nn.RNN(2, 2, num_layers=2, dropout=0.5, batch_first=True)
+        self.norm = nn.BatchNorm1d(2, momentum=None)
+        self.last = nn.utils.weight_norm(nn.Linear(2, 2))
+        self.register_buffer("mean", torch.zeros(2))
+
+    def forward(self, ids):
+        hidden, state = self.recurrent(Reverse.apply(self.table(ids)))
+        self.mean.add_(hidden.detach().mean((0, 1)))
+        return {"y": self.last(self.norm(hidden[:, 0] - self.mean)), "more": (hidden, state)}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_what_an_export_loses_is_warned_of(capsys):
+    found = partita.inspect(Lossy(), example=torch.tensor([[1], [2]]))
+    assert found.outputs == ["y", "more_0"]
+    assert found.trainable == sum(each.numel() for each in Lossy().parameters())
+    said = capsys.readouterr().err.splitlines()
+    starts = ["forward updates 'mean',", "'table': the row", "'recurrent': dropout"]
+    starts += ["'norm': momentum", "Reverse.backward is ignored", "'more_1': left out"]
+    for line, start in zip(said, starts, strict=True):
+        assert line.startswith(f"warning: {start}")
+
+
+def test_a_proto_infers_on_arrays_and_leaves_no_files(capsys):
     model = onnx.parser.parse_model(MLP.read_text())
     up, down = map(onnx.numpy_helper.to_array, model.graph.initializer)
     x = np.arange(-5.0, 5.0).reshape(5, 2)
     found = partita.inspect(model, freeze=["down"])
     assert (found.trainable, found.inputs, found.outputs) == (8, ["x"], ["y"])
-    run = partita.run(partita.compile(model, batch=2), x, quiet=True)
-    np.testing.assert_allclose(run.outputs["y"], np.maximum(x @ up, 0) @ down, rtol=1e-5)
+    program = partita.compile(model, batch=2)
+    for data in ([torch.tensor(x).bfloat16()], list(x)):
+        run = partita.run(program, data, quiet=True)
+        np.testing.assert_allclose(run.outputs["y"], np.maximum(x @ up, 0) @ down, rtol=1e-5)
+    refused = {"not one array": [[1], [1, 2]], "DataLoader": torch.utils.data.DataLoader(x)}
+    for message, data in refused.items():
+        with pytest.raises(partita.InputError, match=message):
+            partita.run(program, data)
+    with pytest.raises(partita.InputError, match="note: "):
+        partita.run(program, x, quiet=True, dta=1)
+    assert capsys.readouterr().err == ""
+    del program
     folders = [run.path.parent, run.model.path.parent]
     del run
     gc.collect()
@@ -82,11 +169,14 @@ def test_a_proto_infers_on_arrays_and_leaves_no_files():
 
 
 def test_a_plan_is_the_tools_and_displays(tmp_path):
-    plan = partita.plan(MLP, ranks=2, **JOB)
+    plan = partita.plan(MLP, ranks=2, output=tmp_path / "a.json", html=tmp_path / "a.html", **JOB)
+    assert (tmp_path / "a.html").read_text() == plan.page
+    assert partita.inspect(plan).inputs == ["x"]
     assert plan.report == partita_json("plan", MLP, "--ranks", 2, *spell(JOB))
     assert "<canvas" in plan.page and html.escape(plan.page) in plan._repr_html_()
     plan.save(tmp_path / "plan.json")
     assert json.loads((tmp_path / "plan.json").read_text())["strategy"] == plan.strategy
+    assert (tmp_path / "a.json").read_text() == (tmp_path / "plan.json").read_text()
 
     closest = partita.plan(MLP, memory="1B", **JOB)
     assert not closest.fits
@@ -112,11 +202,19 @@ def test_bad_input_raises_with_its_message(model, keywords, message):
         partita.plan(model, **keywords)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+@pytest.mark.filterwarnings("ignore:.*jit")
+def test_a_scripted_module_is_refused():
+    with pytest.raises(partita.InputError, match="TorchScript"):
+        partita.inspect(torch.jit.script(nn.Linear(2, 2)), example=torch.zeros(1, 2))
+
+
 def test_keywords_are_spelled_as_flags():
     keywords = {
         "dim": {"seq_1": np.int64(8), "past": 0},
         "strategy": {"micro_batch": 2, "sp": True},
         "class_weights": (1, 0.5),
+        "betas": torch.tensor([0.5, 0.75]),
         "freeze": ["-a", "b,c"],
         "untie": True,
         "trace": False,
@@ -125,5 +223,5 @@ def test_keywords_are_spelled_as_flags():
     }
     assert " ".join(spell(keywords)) == (
         "--dim=seq_1=8 --dim=past=0 --strategy=micro-batch=2,sp=1 --class-weights=1,0.5 "
-        "--freeze=-a --freeze=b,c --untie --seed=0"
+        "--betas=0.5,0.75 --freeze=-a --freeze=b,c --untie --seed=0"
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from partita.api.places import (
 from partita.api.results import Inspection, Plan, Program, Run
 from partita.api.tool import Value, ask, follow, spell
 from partita.errors import DoesNotFitError, InputError
+from partita.files import check_output, staging
 
 if TYPE_CHECKING:
     import torch
@@ -27,20 +29,44 @@ if TYPE_CHECKING:
 PINS = ("strategy", "shard")
 
 
-def inspect(model: Model, *, example: object = None, **flags: Value) -> Inspection:
+def place_source(model: "Model | Plan", example: object) -> Place:
+    return place_model(model.model if isinstance(model, Plan) else model, example)
+
+
+def inspect(model: "Model | Plan", *, example: object = None, **flags: Value) -> Inspection:
     """Describes a model. A module needs an `example` of its inputs, here and below."""
-    place = place_model(model, example)
+    place = place_source(model, example)
     return Inspection.of(json.loads(ask("inspect", place, *spell(flags), "--json")))
 
 
-def plan(model: Model, *, example: object = None, **job: Value) -> Plan:
+def write_plan(chosen: Plan, output: FilePath | None, html: FilePath | None) -> None:
+    if html is not None:
+        check_output(Path(html), [chosen.model.path])
+        with staging(Path(html).parent) as folder:
+            (folder / Path(html).name).write_text(chosen.page, encoding="utf-8")
+    if output is not None and chosen.fits:
+        chosen.save(output)
+    elif output is not None:
+        print(f"warning: no plan fits, so {os.fspath(output)} is not written", file=sys.stderr)
+
+
+def plan(
+    model: "Model | Plan",
+    *,
+    example: object = None,
+    output: FilePath | None = None,
+    html: FilePath | None = None,
+    **job: Value,
+) -> Plan:
     """Chooses a plan. If none fits, this gives the closest, whose `fits` is False."""
-    place, saved = place_model(model, example), Place(None, "plan.json")
+    if isinstance(model, Plan):
+        job = {**model.job, **job}
+    place, saved = place_source(model, example), Place(None, "plan.json")
     page = saved.path.with_name("plan.html")
     flags = spell({**job, "json": True, "html": page, "output": saved})
     report = json.loads(ask("plan", place, *flags, also_accept=DoesNotFitError.exit_status))
     figures = ("fits", "ranks", "strategy", "step_seconds", "peak_bytes")
-    return Plan(
+    chosen = Plan(
         **{name: report[name] for name in figures},
         report=report,
         page=page.read_text(encoding="utf-8"),
@@ -48,6 +74,8 @@ def plan(model: Model, *, example: object = None, **job: Value) -> Plan:
         job=job,
         saved=saved,
     )
+    write_plan(chosen, output, html)
+    return chosen
 
 
 def compile(
@@ -58,10 +86,24 @@ def compile(
         model.check_fits()
         planned = {name: value for name, value in model.job.items() if name not in PINS}
         job = planned | {"plan": model.saved} | job
-    source = place_model(model.model if isinstance(model, Plan) else model, example)
+    source = place_source(model, example)
     program = Place(output, "program")
     report = json.loads(ask("compile", source, *spell(job), "--json", "-o", program))
     return Program(program, report["ranks"], report["strategy"], source)
+
+
+def split_data(data: Any, found: Inspection) -> tuple[Any, ...]:
+    """The arrays, where none has a name."""
+    if is_instance(data, "torch.utils.data", "TensorDataset"):
+        return tuple(data.tensors)
+    if any(is_instance(data, "torch.utils.data", kind) for kind in ("Dataset", "DataLoader")):
+        raise InputError(
+            f"a {type(data).__name__} cannot be read as data", "give its samples as whole tensors"
+        )
+    # A list may also be one array's samples, which have an axis less than the input.
+    rank = len(found.report["inputs"][0]["shape"]) if found.inputs else 0
+    is_list = isinstance(data, list) and data and getattr(data[0], "ndim", None) == rank
+    return tuple(data) if is_list or isinstance(data, tuple) else (data,)
 
 
 def place_data(data: Any, model: Place | None) -> Place:
@@ -71,7 +113,8 @@ def place_data(data: Any, model: Place | None) -> Place:
         return place_arrays(data)
     if model is None:
         raise InputError("arrays without names need a Program", "give a dict of them by name")
-    arrays, names = data if isinstance(data, tuple) else (data,), inspect(model).inputs
+    found = inspect(model)
+    arrays, names = split_data(data, found), found.inputs
     if len(arrays) > len(names) + 1:
         raise InputError(f"{len(arrays)} arrays are more than {', '.join(names)} and labels")
     return place_arrays(dict(zip([*names, "labels"], arrays, strict=False)))
@@ -107,7 +150,7 @@ def export(
     run: Run | FilePath,
     output: "FilePath | torch.nn.Module",
     *,
-    model: "Model | None" = None,
+    model: "Model | Plan | None" = None,
     example: object = None,
     **flags: Value,
 ) -> None:
@@ -119,7 +162,7 @@ def export(
         model = run.model
     if model is None:
         raise InputError("export needs model=", "give what the program was compiled from")
-    source = place_model(model, example)
+    source = place_source(model, example)
     words = ["export", str(Path(run).absolute()), *spell({"model": source, **flags}), "-o"]
     if not is_instance(output, "torch.nn", "Module"):
         # Not as a Path, which would lose the slash that asks for a folder.
@@ -129,4 +172,4 @@ def export(
 
     weights = Place(None, "weights.safetensors")
     ask(*words, weights)
-    load_weights(output, weights.path)
+    load_weights(output, weights.path, source.path)

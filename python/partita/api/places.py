@@ -9,17 +9,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from partita.errors import InputError
+from partita.errors import InputError, summarize
 
 if TYPE_CHECKING:
     import onnx
     import torch
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Model: TypeAlias = "FilePath | onnx.ModelProto | torch.nn.Module"
 Arrays: TypeAlias = "ArrayLike | tuple[ArrayLike, ...] | Mapping[str, ArrayLike]"
-Data: TypeAlias = "FilePath | Arrays"
+Data: TypeAlias = "FilePath | Arrays | torch.utils.data.TensorDataset"
 
 
 class Place(os.PathLike[str]):
@@ -77,7 +77,8 @@ def place_model(model: Any, example: object = None) -> Place:
     if is_module:
         from partita.pytorch.modules import save_module
 
-        save_module(model, example, place.path)
+        for note in save_module(model, example, place.path):
+            print(f"warning: {note}", file=sys.stderr)
     elif is_instance(model, "onnx", "ModelProto"):
         save_proto(model, place.path)
     else:
@@ -88,19 +89,31 @@ def place_model(model: Any, example: object = None) -> Place:
     return place
 
 
-def place_arrays(arrays: Mapping[str, Any]) -> Place:
+def array_of(name: str, value: Any) -> "NDArray[Any]":
     import numpy as np
-    from safetensors.numpy import save_file
 
-    stored = {}
-    for name, value in arrays.items():
+    # NumPy lacks most of the narrow floats.
+    if is_instance(value, "torch", "Tensor") and value.is_floating_point() and value.itemsize < 4:
+        value = value.float()
+    try:
         array = np.asarray(
             value.numpy(force=True) if is_instance(value, "torch", "Tensor") else value
         )
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"the data's '{name}' holds {array.dtype}, and not numbers")
-        # safetensors would write a strided array's memory as it lies.
-        stored[name] = np.ascontiguousarray(array)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"the data's '{name}' is not one array: {summarize(error)}",
+            "give dense samples of one shape",
+        ) from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"the data's '{name}' holds {array.dtype}, and not numbers")
+    # safetensors would write a strided array's memory as it lies.
+    return np.ascontiguousarray(array)
+
+
+def place_arrays(arrays: Mapping[str, Any]) -> Place:
+    from safetensors.numpy import save_file
+
+    stored = {name: array_of(name, value) for name, value in arrays.items()}
     place = Place(None, "data.safetensors")
     save_file(stored, place.path)
     return place

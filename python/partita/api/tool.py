@@ -8,18 +8,25 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from partita.errors import DoesNotFitError, InputError, PartitaError
 from partita.installation import find_tool
 
 Word: TypeAlias = str | int | float | os.PathLike[str]
-Value: TypeAlias = Word | bool | Sequence[Word] | Mapping[str, Word] | None
+
+
+class Array(Protocol):
+    def tolist(self) -> Any: ...
+
+
+Value: TypeAlias = Word | bool | Sequence[Word] | Array | Mapping[str, Word] | None
 
 ERRORS = {kind.exit_status: kind for kind in (InputError, DoesNotFitError)}
 # The other flags with NAME=VALUE take one pair each time that they are given.
 TAKES_ALL_PAIRS = ("strategy",)
 LINES_KEPT = 200
+NEEDS_ATTENTION = re.compile("warning:|note: (?!wrote )")
 
 
 def spell_word(keyword: str, word: object) -> str:
@@ -30,8 +37,10 @@ def spell_word(keyword: str, word: object) -> str:
     return str(int(word) if isinstance(word, bool) else word)
 
 
-def spell_values(keyword: str, value: Value) -> list[str]:
+def spell_values(keyword: str, value: Any) -> list[str]:
     """What follows the flag, each time that it is given."""
+    if hasattr(value, "tolist") and not isinstance(value, Real):
+        value = value.tolist()
     if isinstance(value, Mapping):
         pairs = {name: spell_word(keyword, word) for name, word in value.items()}
         if keyword not in TAKES_ALL_PAIRS:
@@ -87,14 +96,17 @@ def ask(*words: Word, also_accept: int = 0) -> str:
 def follow(*words: Word, quiet: bool) -> None:
     """Shows a job's lines as they come."""
     last: deque[str] = deque(maxlen=LINES_KEPT)
+    in_error = False
     with start(words, subprocess.STDOUT) as tool:
         assert tool.stdout is not None
         try:
             for line in tool.stdout:
                 last.append(line)
+                # An error's notes go into its exception.
+                in_error = line.startswith("error:") or (in_error and line.startswith("note:"))
                 if not quiet:
                     print(line, end="", flush=True)
-                elif line.startswith(("warning:", "note:")):
+                elif not in_error and NEEDS_ATTENTION.match(line):
                     sys.stderr.write(line)
         except KeyboardInterrupt:
             # The job got the terminal's or the notebook's signal too, and is saving.

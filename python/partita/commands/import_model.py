@@ -46,6 +46,6 @@ def run(flags: argparse.Namespace) -> int:
         note(message)
     print(f"wrote {output}: {imported.architecture}, {imported.parameter_count:,} parameters")
     print(f"it takes {', '.join(imported.inputs)}, and gives logits")
-    sizes = "".join(f" --dim {size}=128" for size in imported.sizes)
+    sizes = "".join(f" --dim {name}={size}" for name, size in imported.sizes.items())
     print(f"next: partita plan {shlex.quote(str(output))} --loss {imported.loss} --batch 8{sizes}")
     return 0

@@ -13,14 +13,16 @@ from partita.huggingface.tasks import Request
 from partita.huggingface.tracing import trace
 from partita.pytorch.saving import data_file, find_ties, save
 
+USUAL_LENGTH = 128
+
 
 @dataclass(frozen=True)
 class Imported:
     architecture: str
     parameter_count: int
     inputs: list[str]
-    # The symbolic sizes besides the batch, and the loss that suits the head.
-    sizes: list[str]
+    # The symbolic sizes besides the batch, each with a value to try, and a loss for the head.
+    sizes: dict[str, int]
     loss: str
     notes: list[str]
 
@@ -48,6 +50,18 @@ def describe(source: Source, architecture: str, ties: dict[str, str]) -> dict[st
     return {"partita.pretrained": json.dumps(record)}
 
 
+def suggest_length(model: Any) -> int:
+    """One that the model has positions for."""
+    config = model.config.get_text_config()
+    limits = (getattr(config, n, None) for n in ("max_position_embeddings", "max_target_positions"))
+    lengths = [USUAL_LENGTH, *(limit for limit in limits if isinstance(limit, int) and limit > 0)]
+    for name, table in model.named_modules():
+        # RoBERTa's positions start after the padding.
+        if name.endswith("position_embeddings") and getattr(table, "padding_idx", None) is not None:
+            lengths.append(len(table.weight) - table.padding_idx - 1)
+    return min(lengths)
+
+
 def import_model(request: Request, output: Path) -> Imported:
     """Writes `output`, and the weights beside it in `output`.data."""
     data = data_file(output)
@@ -61,6 +75,7 @@ def import_model(request: Request, output: Path) -> Imported:
     notes: list[str] = []
     source = Source(request)
     inputs = request.inputs_for(source.task)
+    source.choose_padding(notes)
     model = source.build_skeleton()
     architecture, ties = type(model).__name__, find_ties(model, model.all_tied_weights_keys)
     loaded = source.load_weights(notes) if request.weights else None
@@ -72,7 +87,7 @@ def import_model(request: Request, output: Path) -> Imported:
     save(traced, model, ties, loaded, output)
 
     sizes = (size for value in traced.graph.inputs for size in value.shape[1:])
-    symbols = dict.fromkeys(str(size) for size in sizes if not isinstance(size, int))
+    symbols = {str(size): suggest_length(model) for size in sizes if not isinstance(size, int)}
     regresses = source.task.classifies and source.config.num_labels == 1
     loss = "mse" if regresses else source.task.loss
-    return Imported(architecture, model.num_parameters(), inputs, list(symbols), loss, notes)
+    return Imported(architecture, model.num_parameters(), inputs, symbols, loss, notes)

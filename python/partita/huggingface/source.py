@@ -80,6 +80,22 @@ class Source:
             f"choose one with --task: {', '.join(offered)}",
         )
 
+    def lacks_padding(self) -> bool:
+        """A decoder classifies a text by its last token, which it finds by the padding."""
+        padding = getattr(self.config.get_text_config(), "pad_token_id", 0)
+        return self.task.name == "text-classification" and padding is None
+
+    def choose_padding(self, notes: list[str]) -> None:
+        if not self.lacks_padding():
+            return
+        config, tokenizer = self.config.get_text_config(), self.load_part("AutoTokenizer")
+        own = getattr(tokenizer, "pad_token_id", None), getattr(config, "eos_token_id", None)
+        for token in (each[0] if each and isinstance(each, list) else each for each in own):
+            if isinstance(token, int) and token < config.vocab_size:
+                config.pad_token_id = token
+                notes.append(f"{self.name} has no pad_token_id, so pad its texts with {token}")
+                return
+
     def build_skeleton(self) -> Any:
         """The model in float32, with real buffers, and parameters that take no memory."""
         config = copy.deepcopy(self.config)

@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from partita.errors import InputError
 from partita.huggingface.source import Source
-from partita.pytorch.tracing import Example, trace_module
+from partita.pytorch.tracing import Example, Wrapper, trace_module
 
 RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
@@ -31,16 +31,16 @@ def example_of(name: str, source: Source) -> Example:
     return Example(torch.ones(2, 7, dtype=torch.long), ("batch", "seq"))
 
 
-class Logits(torch.nn.Module):
+class Logits(Wrapper):
     """Calls a model by keyword, without a key/value cache, and keeps only its logits."""
 
     def __init__(self, model: Any, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
+        super().__init__(model)
+        self.names = names
         has_cache = hasattr(model.config.get_text_config(), "use_cache")
         self.settings = {"return_dict": True} | ({"use_cache": False} if has_cache else {})
 
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+    def call(self, *inputs: torch.Tensor) -> torch.Tensor:
         return self.model(**dict(zip(self.names, inputs, strict=True)), **self.settings).logits
 
 
@@ -93,7 +93,9 @@ def trace(source: Source, model: Any, notes: list[str]) -> ir.Model:
     set_modes(model, request.dropout, notes)
     examples = {name: example_of(name, source) for name in names}
     advice = "--no-dropout may help: it traces evaluation mode" if request.dropout else ""
-    traced = trace_module(Logits(model, names), examples, ["logits"], advice)
+    if source.lacks_padding():
+        advice = "set pad_token_id in its config.json"
+    traced = trace_module(Logits(model, names), examples, ["logits"], notes, advice)
     for node in traced.graph:
         if request.dropout and node.op_type.startswith(RANDOM_OPERATORS):
             raise InputError(

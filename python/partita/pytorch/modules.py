@@ -2,17 +2,26 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import torch
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 from safetensors.torch import load_file
+from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
+from torch.nn.parameter import is_lazy
 
 from partita.errors import InputError, summarize
+from partita.pytorch.layers import list_names
 from partita.pytorch.saving import find_ties, save
-from partita.pytorch.tracing import Example, trace_module
+from partita.pytorch.tracing import Example, Wrapper, trace_module
+
+Tensors = dict[str, torch.Tensor]
 
 
 def example_of(name: str, value: Any) -> Example:
@@ -35,12 +44,19 @@ def name_arguments(model: Any, example: object) -> tuple[dict[str, Any], int]:
     return dict(zip(names, values, strict=False)), len(values)
 
 
-class Call(torch.nn.Module):
+def flatten(name: str, value: object) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    elif isinstance(value, Mapping | tuple | list):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from flatten(f"{name}_{key}", item)
+
+
+class Call(Wrapper):
     """Calls a module as its example does. Arguments that are no arrays stay as they are."""
 
     def __init__(self, model: Any, example: object) -> None:
-        super().__init__()
-        self.model = model
+        super().__init__(model)
         arguments, self.positional = name_arguments(model, example)
         self.examples = {
             name: example_of(name, value)
@@ -49,51 +65,125 @@ class Call(torch.nn.Module):
         }
         self.arguments = arguments | dict.fromkeys(self.examples)
 
-    def outputs_for(self, *inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+    def outputs_for(self, *inputs: torch.Tensor) -> tuple[Tensors, Tensors]:
+        """The tensors that the module returns, and those that are nested in what it returns."""
         arguments = list((self.arguments | dict(zip(self.examples, inputs, strict=True))).items())
         leading = (value for _, value in arguments[: self.positional])
         result = self.model(*leading, **dict(arguments[self.positional :]))
         if isinstance(result, tuple | list):
             result = {f"output_{index}": value for index, value in enumerate(result)}
         named = result if isinstance(result, Mapping) else {"output": result}
-        return {name: value for name, value in named.items() if torch.is_tensor(value)}
+        direct = {name: value for name, value in named.items() if torch.is_tensor(value)}
+        found = (pair for name, value in named.items() for pair in flatten(name, value))
+        return direct, {name: value for name, value in found if name not in direct}
 
-    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self.outputs_for(*inputs).values())
+    def call(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        direct, nested = self.outputs_for(*inputs)
+        return (*direct.values(), *nested.values())
 
 
-def name_outputs(call: Call) -> list[str]:
-    """Runs the module once, with no effect on its buffers or on the caller's random numbers."""
-    kind = type(call.model).__name__
+def fingerprint(tensor: torch.Tensor) -> tuple[int, int]:
+    """A write through `.data` leaves the version as it is."""
+    return tensor._version, zlib.crc32(tensor.detach().reshape(-1).contiguous().numpy().data)
+
+
+def rehearse(call: Call, notes: list[str]) -> tuple[list[str], list[str]]:
+    """Names the outputs by one run, which leaves buffers and the caller's random numbers alone."""
+    model, kind = call.model, type(call.model).__name__
     if not call.examples:
         raise InputError(f"the example for {kind} has no tensor or NumPy array")
-    buffers = [(buffer, buffer.clone()) for buffer in call.buffers()]
+    buffers = {name: (each, each.clone()) for name, each in model.named_buffers()}
+    parameters = (pair for pair in model.named_parameters() if not is_lazy(pair[1]))
+    prints = {name: (each, fingerprint(each)) for name, each in parameters}
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         try:
-            names = list(call.outputs_for(*(each.tensor for each in call.examples.values())))
+            direct, nested = call.outputs_for(*(each.tensor for each in call.examples.values()))
         except Exception as error:
             raise InputError(f"{kind} fails on its example: {summarize(error)}") from error
-        for buffer, before in buffers:
-            buffer.copy_(before)
-    if not names:
+        changed = [name for name, (each, before) in prints.items() if fingerprint(each) != before]
+        for name, (buffer, before) in buffers.items():
+            path, _, attribute = name.rpartition(".")
+            layer = model.get_submodule(path)
+            was_written = getattr(layer, attribute) is not buffer or not torch.allclose(
+                buffer, before, rtol=0, atol=0, equal_nan=True
+            )
+            if was_written and not isinstance(layer, BatchNorm):
+                changed.append(name)
+            setattr(layer, attribute, buffer.copy_(before))
+    if changed:
+        notes.append(
+            f"forward updates {list_names(changed)}, and such an update is not carried to the "
+            "next step"
+        )
+    if not direct and not nested:
         raise InputError(f"{kind} returns no tensor")
-    return names
+    return list(direct), list(nested)
 
 
-def save_module(module: Any, example: object, path: Path) -> None:
-    """The example fixes every size but the batch. The module itself is left as it is."""
-    model = copy.deepcopy(module).to("cpu", torch.float32)
+def drop_unbatched(traced: ir.Model, nested: list[str], notes: list[str]) -> None:
+    """An output is stored by sample, which an RNN's state, with its layers first, cannot be."""
+    graph, batch = traced.graph, traced.graph.inputs[0].shape[0]
+    dropped = [
+        output
+        for output in graph.outputs[1:]
+        if output.name in nested and (not output.shape or output.shape[0] != batch)
+    ]
+    for output in dropped:
+        graph.outputs.remove(output)
+    if dropped:
+        RemoveUnusedNodesPass()(traced)
+        names = list_names([output.name for output in dropped])
+        notes.append(f"{names}: left out of the outputs, as the first axis is not the batch")
+
+
+def copy_module(module: Any) -> Any:
+    scripted = getattr(torch.jit, "ScriptModule", ())
+    if any(isinstance(layer, scripted) for layer in module.modules()):
+        raise InputError(
+            "PyTorch cannot export a TorchScript module", "give the module that it was made from"
+        )
+    # Computed tensors, such as the old weight_norm leaves in its layer, refuse to be copied.
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    computed = {
+        id(value): value.detach().clone()
+        for value in attributes
+        if torch.is_tensor(value) and not value.is_leaf
+    }
+    try:
+        return copy.deepcopy(module, computed).to("cpu", torch.float32)
+    except Exception as error:
+        raise InputError(f"{type(module).__name__} cannot be copied: {summarize(error)}") from error
+
+
+def save_module(module: Any, example: object, path: Path) -> list[str]:
+    """The example fixes every size but the batch. Gives notes, and leaves the module as it is."""
+    notes: list[str] = []
+    model = copy_module(module)
     call = Call(model, example)
-    traced = trace_module(call, call.examples, name_outputs(call))
+    direct, nested = rehearse(call, notes)
+    traced = trace_module(call, call.examples, direct + nested, notes)
+    drop_unbatched(traced, nested, notes)
     save(traced, model, find_ties(model), model, path)
+    return notes
 
 
-def load_weights(module: Any, path: Path) -> None:
+def read_initializers(model: Path, names: list[str]) -> Tensors:
+    stored = onnx.load(model, load_external_data=False).graph.initializer if names else ()
+    return {
+        tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor, str(model.parent)))
+        for tensor in stored
+        if tensor.name in names
+    }
+
+
+def load_weights(module: Any, path: Path, model: Path) -> None:
     """A tied weight is in the file once, and so `load_state_dict` would find names missing."""
     state, weights = module.state_dict(), load_file(path)
-    shapes = {name: tensor.shape for name, tensor in weights.items()}
-    for name in dict.fromkeys(find_ties(module).values()):
-        if state[name].is_floating_point() and shapes.get(name) != state[name].shape:
+    floats = [n for n in dict.fromkeys(find_ties(module).values()) if state[n].is_floating_point()]
+    # A run holds neither what its loss does not need, nor what was folded into its program.
+    weights |= read_initializers(model, [name for name in floats if name not in weights])
+    for name in floats:
+        if name not in weights or weights[name].shape != state[name].shape:
             raise InputError(
                 f"the run has no '{name}' of the shape {list(state[name].shape)}",
                 "give the module that was compiled, or one like it",

@@ -8,6 +8,7 @@ import onnx_ir as ir
 import torch
 
 from partita.files import staging
+from partita.pytorch.gradients import find_detached
 
 # PyTorch's own mark, which the compiler reads from any export.
 KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
@@ -41,10 +42,14 @@ def declare_state(
         end = offset + length
         tensors.append(ir.ExternalTensor(location, offset, length, element, shape=shape, name=name))
         value = ir.val(name, element, shape, const_value=tensors[-1])
-        value.metadata_props[KIND] = "PARAMETER" if state[name].requires_grad else "BUFFER"
         graph.register_initializer(value)
     for name, value in traced.items():
         ir.convenience.replace_all_uses_with(value, graph.initializers[ties[name]])
+    detached = find_detached(graph)
+    for name in set(ties.values()):
+        value = graph.initializers[name]
+        trains = state[name].requires_grad and value not in detached
+        value.metadata_props[KIND] = "PARAMETER" if trains else "BUFFER"
     return tensors
 
 

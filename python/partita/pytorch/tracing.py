@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -14,9 +13,24 @@ from onnx_ir.passes import common as passes
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from partita.errors import InputError, summarize
+from partita.pytorch.gradients import (
+    MARK,
+    STOP,
+    STOP_GRADIENT,
+    GradientStops,
+    is_stop,
+    translate_stop,
+)
+from partita.pytorch.layers import (
+    DEFAULT_MOMENTUM,
+    note_dropped_settings,
+    simplify_layers,
+    translate_unbind,
+)
 
 # The wrapper's attribute, with which the exporter starts every name.
 PREFIX = "model."
+TRANSLATIONS = {STOP_GRADIENT: translate_stop, torch.ops.aten.unbind.int: translate_unbind}
 
 
 @dataclass(frozen=True)
@@ -26,12 +40,24 @@ class Example:
     sizes: tuple[str, ...]
 
 
-def pool_by_mean(model: Any) -> None:
-    """A global pool may otherwise export as a gather from the flattened batch."""
-    for module in model.modules():
-        for rank, kind in enumerate((torch.nn.AdaptiveAvgPool1d, torch.nn.AdaptiveAvgPool2d), 1):
-            if isinstance(module, kind) and module.output_size in (1, (1,) * rank):
-                module.forward = partial(torch.mean, dim=tuple(range(-rank, 0)), keepdim=True)
+class Wrapper(torch.nn.Module):
+    """What is exported: a call of `model` on tensors alone."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.stops = model, GradientStops()
+
+    def call(self, *inputs: torch.Tensor) -> Any:
+        raise NotImplementedError
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        # The exporter's second resort is Dynamo, which cannot follow the mode.
+        if torch.compiler.is_dynamo_compiling():
+            return self.call(*inputs)
+        with self.stops:
+            outputs = self.call(*inputs)
+        self.stops.has_finished = True
+        return outputs
 
 
 def train_batch_norms(graph: ir.Graph, layers: dict[str, Any]) -> None:
@@ -41,7 +67,7 @@ def train_batch_norms(graph: ir.Graph, layers: dict[str, Any]) -> None:
             continue
         layer = layers[node.inputs[3].name]
         # ONNX's momentum is the share that stays.
-        kept = 1 - (0.1 if layer.momentum is None else layer.momentum)
+        kept = 1 - (DEFAULT_MOMENTUM if layer.momentum is None else layer.momentum)
         attributes = {"epsilon": layer.eps, "momentum": kept, "training_mode": 1}
         training = ir.node(node.op_type, node.inputs, attributes, num_outputs=3, name=node.name)
         training.metadata_props.update(node.metadata_props)
@@ -64,7 +90,9 @@ def name_after_modules(graph: ir.Graph) -> None:
         module = next((scope for scope in reversed(scopes) if scope.startswith(PREFIX)), "")
         name = node.name.removeprefix("node_")
         node.name = f"{module.removeprefix(PREFIX)}/{name}" if module else name
+        kept = {MARK: STOP} if is_stop(node) else {}
         node.metadata_props.clear()
+        node.metadata_props.update(kept)
 
 
 @contextmanager
@@ -81,13 +109,14 @@ def quiet() -> Iterator[None]:
 
 def export(wrapper: Any, examples: dict[str, Example], outputs: list[str], advice: str) -> ir.Model:
     try:
-        with quiet():
+        with quiet(), torch.enable_grad():
             program = torch.onnx.export(
                 wrapper,
                 tuple(example.tensor for example in examples.values()),
                 input_names=list(examples),
                 output_names=outputs,
                 dynamic_shapes=(tuple(dict(enumerate(e.sizes)) for e in examples.values()),),
+                custom_translation_table=TRANSLATIONS,
                 # The optimizer would rename, transpose and merge weights.
                 optimize=False,
                 verbose=False,
@@ -103,9 +132,14 @@ def export(wrapper: Any, examples: dict[str, Example], outputs: list[str], advic
 
 
 def trace_module(
-    wrapper: Any, examples: dict[str, Example], outputs: list[str], advice: str = ""
+    wrapper: Wrapper,
+    examples: dict[str, Example],
+    outputs: list[str],
+    notes: list[str],
+    advice: str = "",
 ) -> ir.Model:
-    """`wrapper(*inputs)` calls `wrapper.model`, which this alters. Each layer keeps its mode."""
+    """Alters `wrapper.model`. Each layer keeps its mode, and `notes` gets what training loses."""
+    notes += note_dropped_settings(wrapper.model)
     learning = {
         f"{name}.running_mean": module
         for name, module in wrapper.named_modules()
@@ -114,8 +148,13 @@ def trace_module(
     # The exporter writes evaluation mode whatever it is given, so the nodes are mended afterwards.
     for module in learning.values():
         module.eval()
-    pool_by_mean(wrapper)
+    simplify_layers(wrapper)
     traced = export(wrapper, examples, outputs, advice)
+    ignored = wrapper.stops.ignored if wrapper.stops.has_finished else {"any detach() or no_grad()"}
+    notes += (
+        f"{each} is ignored: training takes the derivative of what forward computes"
+        for each in sorted(ignored)
+    )
     ir.passes.Sequential(passes.InlinePass(), passes.RemoveUnusedNodesPass())(traced)
     train_batch_norms(traced.graph, learning)
     name_after_modules(traced.graph)
