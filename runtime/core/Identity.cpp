@@ -106,9 +106,13 @@ void checkIdentity(const std::string &path, const RunIdentity &saved, const RunI
                                saved.optimizer, own.optimizer),
                    note);
   if (saved.dataFingerprint != own.dataFingerprint)
-    throw badInput(
-        std::format("{}: it was trained on other data ({}) than {}", path, saved.data, own.data),
-        note);
+    throw badInput(saved.data == own.data
+                       ? std::format("{}: it was trained on other data: {} has changed, or is now "
+                                     "cut into samples of another length",
+                                     path, own.data)
+                       : std::format("{}: it was trained on other data ({}) than {}", path,
+                                     saved.data, own.data),
+                   note);
 }
 
 void reportChanges(const Job &job, const RunIdentity &saved, const RunIdentity &own) {

@@ -72,7 +72,7 @@ TEST_F(JobTest, RefusesWhatItCannotResumeAndChangesNothing) {
   EXPECT_TRUE(exits(2, {}, "", "trained with sgd"));
   optimizer = "sgd";
   writeData(3, 0);
-  EXPECT_TRUE(exits(2, {}, "", "other data"));
+  EXPECT_TRUE(exits(2, {}, "", "has changed, or is now cut"));
   writeData();
   flipLastBit("run" + checkpoint(2) + "/weights.safetensors");
   EXPECT_TRUE(exits(2, {}, "", "none of its checkpoints"));
