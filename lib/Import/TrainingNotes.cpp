@@ -97,8 +97,7 @@ void addTrainingNotes(const Model &model, const Dataflow &dataflow, ImportedMode
   if (const auto &missing = report.missingGradients; !missing.empty())
     report.notes.push_back(llvm::formatv(
         "no gradient reaches '{0}'{1}, because node '{2}' rounds, compares or detaches; --freeze "
-        "leaves such "
-        "a weight out of training",
+        "leaves such a weight out of training",
         missing[0].weight,
         missing.size() > 1 ? " or " + std::to_string(missing.size() - 1) + " other weights" : "",
         missing[0].node));

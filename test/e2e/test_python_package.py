@@ -225,3 +225,9 @@ def test_keywords_are_spelled_as_flags():
         "--dim=seq_1=8 --dim=past=0 --strategy=micro-batch=2,sp=1 --class-weights=1,0.5 "
         "--betas=0.5,0.75 --freeze=-a --freeze=b,c --untie --seed=0"
     )
+
+
+def test_the_callers_gradient_mode_freezes_nothing():
+    module, example = nn.Linear(3, 2), torch.randn(2, 3)
+    with torch.inference_mode():
+        assert partita.inspect(module, example=example).trainable == 8

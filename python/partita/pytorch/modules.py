@@ -155,6 +155,7 @@ def copy_module(module: Any) -> Any:
         raise InputError(f"{type(module).__name__} cannot be copied: {summarize(error)}") from error
 
 
+@torch.inference_mode(False)
 def save_module(module: Any, example: object, path: Path) -> list[str]:
     """The example fixes every size but the batch. Gives notes, and leaves the module as it is."""
     notes: list[str] = []
