@@ -26,3 +26,5 @@ dependencies:
   - lit
   - gtest
   - python=3.12
+  # Conda and mamba add it to any Python, but py-rattler does not.
+  - pip
