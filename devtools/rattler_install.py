@@ -17,7 +17,8 @@ async def install(channel: str, prefix: Path, packages: list[str]) -> None:
     installed = [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
     records = await rattler.solve(
         [channel],
-        packages,
+        # Strictly read, a form that conda takes, such as jaxlib=*=*cpu*, would be refused.
+        [rattler.MatchSpec(package, strict=False) for package in packages],
         locked_packages=installed,
         virtual_packages=rattler.VirtualPackage.detect(),
     )
