@@ -4,16 +4,18 @@
 #include "partita/runtime/cuda/Kernels.cuh"
 
 namespace partita::runtime::test {
+
+/// Rows of `width` floats, in runs of `length` that are aligned wherever the row starts. In
+/// the unnamed namespace, nvcc would warn that `skew` is never used.
+template <Index height, Index width, Index length> struct InRuns {
+  static constexpr Index rows = height, columns = width, runLength = length;
+  static constexpr Index skew = width % length;
+  static constexpr bool fits32Bits = true;
+};
+
 namespace {
 
 PARTITA_TABLE float increments[] = {0, 1, 2};
-
-/// Rows of `width` floats, in runs of `length` that are aligned wherever the row starts.
-template <Index height, Index width, Index length> struct InRuns {
-  static constexpr Index rows = height, columns = width, runLength = length;
-  [[maybe_unused]] static constexpr Index skew = width % length;
-  static constexpr bool fits32Bits = true;
-};
 
 template <Index height, Index width, Index length>
 struct SoftmaxInRuns : InRuns<height, width, length> {
