@@ -35,3 +35,9 @@ def staging(folder: Path) -> Iterator[Path]:
                 os.fsync(written.fileno())
         for file in files:
             file.replace(folder / file.name)
+
+
+def write_file(path: Path, contents: bytes, inputs: Iterable[Path]) -> None:
+    check_output(path, inputs)
+    with staging(path.parent) as folder:
+        (folder / path.name).write_bytes(contents)

@@ -20,7 +20,7 @@ from partita.api.places import (
 from partita.api.results import Inspection, Plan, Program, Run
 from partita.api.tool import Value, ask, follow, spell
 from partita.errors import DoesNotFitError, InputError
-from partita.files import check_output, staging
+from partita.files import write_file
 
 if TYPE_CHECKING:
     import torch
@@ -41,9 +41,7 @@ def inspect(model: "Model | Plan", *, example: object = None, **flags: Value) ->
 
 def write_plan(chosen: Plan, output: FilePath | None, html: FilePath | None) -> None:
     if html is not None:
-        check_output(Path(html), [chosen.model.path])
-        with staging(Path(html).parent) as folder:
-            (folder / Path(html).name).write_text(chosen.page, encoding="utf-8")
+        write_file(Path(html), chosen.page.encode(), [chosen.model.path])
     if output is not None and chosen.fits:
         chosen.save(output)
     elif output is not None:

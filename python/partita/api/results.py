@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from partita.api.places import FilePath, Place
 from partita.api.tool import Value
 from partita.errors import DoesNotFitError, InputError
-from partita.files import check_output, staging
+from partita.files import write_file
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -67,10 +67,7 @@ class Plan:
     def save(self, path: FilePath) -> None:
         """Writes the file that `partita compile --plan` takes."""
         self.check_fits()
-        path = Path(path)
-        check_output(path, [self.model.path])
-        with staging(path.parent) as folder:
-            (folder / path.name).write_bytes(self.saved.path.read_bytes())
+        write_file(Path(path), self.saved.path.read_bytes(), [self.model.path])
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's styles and scripts apart from the notebook's."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from partita.errors import InputError
-from partita.files import check_output, staging
+from partita.files import write_file
 
 FORMAT = {"format": "partita-launch", "version": 1}
 
@@ -34,10 +34,8 @@ class Job:
         return Path(found) if found else None
 
     def save(self, path: Path) -> None:
-        check_output(path, [Path(self.program)])
-        with staging(path.parent) as folder:
-            text = json.dumps(FORMAT | dataclasses.asdict(self), indent=2)
-            (folder / path.name).write_text(text + "\n")
+        text = json.dumps(FORMAT | dataclasses.asdict(self), indent=2)
+        write_file(path, f"{text}\n".encode(), [Path(self.program)])
 
     @classmethod
     def load(cls, path: Path) -> "Job":
