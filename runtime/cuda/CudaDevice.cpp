@@ -8,7 +8,6 @@
 #include "Queue.h"
 #include "Recorder.h"
 #include "SelectGpu.h"
-#include "Settings.h"
 #include "TransferKinds.h"
 #include "partita/runtime/cuda/Launch.h"
 
@@ -26,12 +25,10 @@ constexpr Index stagingBytes = Index{16} << 20;
 
 class CudaDevice final : public KernelDevice {
 public:
-  /// A pipeline is never captured. Its messages and collectives would be two branches of a graph,
-  /// which CUDA may run one after the other, in an order that differs between ranks.
   CudaDevice(World &world, const Program &program)
       : world(world), staging(allocatePinned(stagingBytes)), offloader(world),
         channels(std::max(program.channelCount, 1)), queue(world, program),
-        recorder(queue, settings().usesGraphs && program.mesh[0].size == 1) {}
+        recorder(queue, world, program) {}
 
   std::byte *allocateArena(Index bytes) override {
     arena = allocateOnDevice(std::max<Index>(bytes, 1), "its tensors");

@@ -2,6 +2,7 @@
 #include "Recorder.h"
 
 #include "Queue.h"
+#include "Settings.h"
 
 #include <nvtx3/nvToolsExt.h>
 
@@ -21,57 +22,11 @@ public:
 
 } // namespace
 
-void Transcript::append(std::span<const std::byte> part) {
-  bytes.append(reinterpret_cast<const char *>(part.data()), part.size());
-}
-
-void Transcript::append(const Loops &loops) { add(loops.count, loops.sizes); }
-
-void Transcript::append(const Window &window) {
-  const auto &[rank, input, output, size, stride, dilation, padding] = window;
-  add(rank, input, output, size, stride, dilation, padding);
-}
-
-void Transcript::append(const Gemm &call) {
-  const auto &[operandType, resultType, m, n, k, batch, a, b, c] = call;
-  add(operandType, resultType, m, n, k, batch, a, b, c);
-}
-
-void Transcript::append(const GroupedGemm &call) {
-  const auto &[operandType, resultType, rows, groups, n, k, transposed, workspace] = call;
-  add(operandType, resultType, rows, groups, n, k, transposed, workspace);
-}
-
-void Transcript::append(const Convolution &call) {
-  const auto &[type, computes, batch, groups, inputs, outputs, window, channelsLast] = call;
-  add(type, computes, batch, groups, inputs, outputs, window, channelsLast);
-}
-
-void Transcript::append(const Pooling &call) {
-  const auto &[type, combiner, outer, inner, window] = call;
-  add(type, combiner, outer, inner, window);
-}
-
-void Transcript::append(const Attention &call) {
-  add(call.type, call.batch, call.rows, call.keys, call.depth, call.valueDepth, call.scale,
-      call.dropout);
-  append(std::as_bytes(std::span(&call, 1)).subspan(offsetof(Attention, query)));
-}
-
-void Transcript::append(const Scatter &call) {
-  const auto &[type, batch, updateRows, targetRows, width] = call;
-  add(type, batch, updateRows, targetRows, width);
-}
-
-void Transcript::append(const Scan &call) {
-  const auto &[type, outer, length, inner, reverse] = call;
-  add(type, outer, length, inner, reverse);
-}
-
-void Transcript::append(const Transfer &transfer) {
-  const auto &[kind, type, count, source, target, peers, combiner] = transfer;
-  add(kind, type, count, source, target, peers, combiner);
-}
+/// A pipeline is never captured. Its messages and collectives would be two branches of a graph,
+/// which CUDA may run one after the other, in an order that differs between ranks.
+Recorder::Recorder(Queue &queue, World & /*world*/, const Program &program)
+    : queue(queue), replays(settings().usesGraphs && program.mesh[0].size == 1),
+      isHolding(replays) {}
 
 void Recorder::run(const Entry &entry) {
   const ProfiledRange range(entry.name);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "Resources.h"
-#include "partita/runtime/Calls.h"
+#include "Transcript.h"
+#include "World.h"
 
 #include <functional>
 #include <string>
@@ -12,45 +13,12 @@ namespace partita::runtime::cuda {
 
 class Queue;
 
-/// The bytes that decide what calls do, without the padding between them.
-class Transcript {
-public:
-  template <class... Parts> void add(const Parts &...parts) { (append(parts), ...); }
-  [[nodiscard]] const std::string &text() const { return bytes; }
-  void clear() { bytes.clear(); }
-
-private:
-  template <class T> void append(const T &part) {
-    static_assert(std::has_unique_object_representations_v<T> || std::is_floating_point_v<T>);
-    append(std::as_bytes(std::span<const T>(&part, 1)));
-  }
-  template <class T> void append(const std::vector<T> &parts) {
-    append(parts.size());
-    for (const T &part : parts)
-      append(part);
-  }
-  void append(std::span<const std::byte> part);
-  void append(const Loops &loops);
-  void append(const Window &window);
-  void append(const Gemm &call);
-  void append(const GroupedGemm &call);
-  void append(const Convolution &call);
-  void append(const Pooling &call);
-  void append(const Attention &call);
-  void append(const Scatter &call);
-  void append(const Scan &call);
-  void append(const Transfer &transfer);
-
-  std::string bytes;
-};
-
 /// A step runs call by call the first time, which lets the libraries choose and load their kernels.
 /// It is captured the second time. Steps are told apart by their transcripts, so one that evaluates
 /// gets a graph of its own, and a graph never stands in for other work.
 class Recorder {
 public:
-  /// With `replays` false, every call runs at once.
-  Recorder(Queue &queue, bool replays) : queue(queue), replays(replays), isHolding(replays) {}
+  Recorder(Queue &queue, World &world, const Program &program);
 
   /// `name` is shown by profilers. `parts` are all that `call` depends on.
   template <class Call, class... Parts>
