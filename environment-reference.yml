@@ -1,5 +1,5 @@
-# What tests, examples and benchmarks compare Partita with, and the Python linters. These live apart
-# from the toolchain because they need another version of protobuf.
+# What tests, examples and benchmarks compare and inspect Partita with, and the Python linters. These
+# live apart from the toolchain because they need another version of protobuf.
 name: partita-reference
 channels:
   - conda-forge
@@ -14,6 +14,8 @@ dependencies:
   - jax
   - jaxlib=*=*cpu*
   - safetensors
+  - cuda-cuobjdump=13.0
+  - cuda-nvdisasm=13.0
   - pytest
   - pytest-xdist
   - ruff

@@ -17,7 +17,7 @@ CHANNEL = "conda-forge"
 CUDNN_FRONTEND = "nvidia-cudnn-frontend==1.18.0"
 # Only these come from the reference environment: its libraries and compilers must not shadow the
 # toolchain's.
-REFERENCE_PROGRAMS = ("python", "python3", "pytest", "ruff", "mypy")
+REFERENCE_PROGRAMS = ("python", "python3", "pytest", "ruff", "mypy", "cuobjdump", "nvdisasm")
 
 
 class Environment:

@@ -3,6 +3,8 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace partita::exec {
@@ -58,6 +60,30 @@ Layout Layout::part(size_t first, size_t count) const {
           graph::Shape(ArrayRef(strides).slice(first, count)), offset};
 }
 
+Value createView(OpBuilder &builder, Location location, Value buffer, const Layout &layout) {
+  const MemRefType whole = viewType(buffer);
+  if (whole.getShape() == ArrayRef(layout.shape) && layout.offset == 0 &&
+      layout.strides == graph::rowMajorStrides(layout.shape))
+    return buffer;
+  const auto strides = StridedLayoutAttr::get(builder.getContext(), layout.offset, layout.strides);
+  return builder.create<ViewOp>(
+      location, MemRefType::get(layout.shape, whole.getElementType(), strides), buffer);
+}
+
+int64_t alignmentOf(Value view) {
+  constexpr int64_t mostAlignment = 16;
+  int64_t alignment = std::gcd(mostAlignment, Layout::of(view).offset);
+  const auto argument = dyn_cast<BlockArgument>(bufferOf(view));
+  if (!argument)
+    return alignment;
+  auto callee = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  for (func::FuncOp caller : callee->getParentOfType<ModuleOp>().getOps<func::FuncOp>())
+    for (CallOp call : caller.getOps<CallOp>())
+      if (call.getCallee() == callee.getSymName())
+        alignment = std::gcd(alignment, alignmentOf(call.getArguments()[argument.getArgNumber()]));
+  return alignment;
+}
+
 Value bufferOf(Value view) {
   auto op = view.getDefiningOp<ViewOp>();
   return op ? op.getBuffer() : view;
@@ -71,6 +97,43 @@ SmallVector<Value> buffersOf(Operation *op) {
         buffers.insert(bufferOf(operand));
   });
   return {buffers.begin(), buffers.end()};
+}
+
+KernelOp onlyKernelOf(func::FuncOp function) {
+  const auto work =
+      llvm::filter_to_vector(llvm::make_pointer_range(function.getOps()), [](Operation *op) {
+        return !isPure(op) && !isa<AllocOp, AccumulatingOp>(op);
+      });
+  return work.size() == 1 ? dyn_cast<KernelOp>(work[0]) : nullptr;
+}
+
+bool continuesBatch(Operation *op) {
+  auto call = dyn_cast<CallOp>(op), before = dyn_cast_if_present<CallOp>(op->getPrevNode());
+  return call && before && call.getBatch() && call.getBatch() == before.getBatch();
+}
+
+TargetAttr TargetAttr::forCpu(MLIRContext *context) {
+  // Those of one server core.
+  constexpr int64_t operationsPerByte = 2;
+  return get(context, 0, 0, operationsPerByte);
+}
+
+TargetAttr targetOf(Operation *op) {
+  Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
+  const auto target = module->getAttrOfType<TargetAttr>(targetName);
+  return target ? target : TargetAttr::forCpu(op->getContext());
+}
+
+int64_t ranksAlong(BandAttr band, Operation *op) {
+  return band && band.getAxis() ? dist::axisSize(op->getParentOfType<ModuleOp>(), band.getAxis())
+                                : 1;
+}
+
+LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t capability,
+                                 int64_t workspaceBytes, int64_t operationsPerByte) {
+  if (capability < 0 || workspaceBytes < 0 || operationsPerByte < 1)
+    return emitError() << "requires no negative figure, and at least one operation for each byte";
+  return success();
 }
 
 LogicalResult ViewOp::verify() {
@@ -106,6 +169,11 @@ LogicalResult GemmOp::verify() {
     return emitOpError("requires matrices whose sizes agree");
   if (Layout::of(getC()).strides.back() != 1)
     return emitOpError("requires a result with adjacent columns");
+  if ((getBias() || getActivation() != Activation::None) && (rank > 2 || getAccumulate()))
+    return emitOpError("requires a single product that does not accumulate, for an epilogue");
+  if (getActivation() != Activation::Gelu &&
+      (getPreActivation() != nullptr) != (getActivation() == Activation::GeluGradient))
+    return emitOpError("requires a pre-activation for GELU's gradient, and none without GELU");
   return success();
 }
 
@@ -114,6 +182,12 @@ Value AttentionOp::getView(StringRef role) {
     if (name == role)
       return view;
   return {};
+}
+
+int64_t AttentionOp::getPositionCount() {
+  const ArrayRef<int64_t> rows =
+      viewType(getView("query")).getShape().drop_front(getBatch()).drop_back(2);
+  return rows.empty() ? 1 : rows.back();
 }
 
 LogicalResult AttentionOp::verify() {

@@ -36,9 +36,28 @@ inline mlir::MemRefType viewType(mlir::Value view) {
   return llvm::cast<mlir::MemRefType>(view.getType());
 }
 
+/// The buffer itself, if that has the layout.
+mlir::Value createView(mlir::OpBuilder &builder, mlir::Location location, mlir::Value buffer,
+                       const Layout &layout);
+/// A number that the view's distance from an aligned address is a multiple of, in elements, whoever
+/// calls its function. It is at most 16.
+int64_t alignmentOf(mlir::Value view);
 /// The buffer that a view shows.
 mlir::Value bufferOf(mlir::Value view);
 /// The buffers that an op, or any op within it, reads or writes.
 llvm::SmallVector<mlir::Value> buffersOf(mlir::Operation *op);
+
+/// Null unless the function does nothing but run one kernel.
+KernelOp onlyKernelOf(mlir::func::FuncOp function);
+
+/// Whether the op is a call whose kernel is launched with that of the call before it.
+bool continuesBatch(mlir::Operation *op);
+
+/// On the module.
+constexpr llvm::StringLiteral targetName = "exec.target";
+/// That of the module which the op is, or is in.
+TargetAttr targetOf(mlir::Operation *op);
+/// How many places a band, which may be null, has over the mesh of the op's module.
+int64_t ranksAlong(BandAttr band, mlir::Operation *op);
 
 } // namespace partita::exec

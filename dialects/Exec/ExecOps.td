@@ -34,6 +34,49 @@ def Exec_SlotAttr : AttrDef<Exec_Dialect, "Slot"> {
   let assemblyFormat = "`<` $state `[` $member `]` `at` $offset `,` $copies `of` $bytes (`for` $users^)? `>`";
 }
 
+def Exec_TargetAttr : AttrDef<Exec_Dialect, "Target"> {
+  let mnemonic = "target";
+  let summary = "The devices that a program is compiled for, as the module's `exec.target`";
+  let description = [{
+    `capability` is CUDA's compute capability times ten, or 0 for a CPU, which is also the default.
+    One library call may have `workspaceBytes` of the arena. A kernel does `operationsPerByte` in
+    the time that a byte takes to move.
+  }];
+  let parameters = (ins "int64_t":$capability, "int64_t":$workspaceBytes, "int64_t":$operationsPerByte);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    static TargetAttr forCpu(mlir::MLIRContext *context);
+    bool isGpu() const { return getCapability() > 0; }
+  }];
+}
+
+def Exec_ObstacleParameter : EnumParameter<Exec_Obstacle> { let defaultValue = "Obstacle::None"; }
+
+def Exec_ImplementationAttr : AttrDef<Exec_Dialect, "Implementation"> {
+  let mnemonic = "implementation";
+  let summary = "How a GPU computes a call, which the emitter, the arena and the cost model all follow";
+  let description = [{
+    One call of cuDNN's attention takes a `slice` of so many samples, key heads and heads of a group.
+  }];
+  let parameters = (ins EnumParameter<Exec_ImplementationKind>:$kind,
+                        Exec_ObstacleParameter:$obstacle,
+                        OptionalArrayRefParameter<"int64_t">:$slice);
+  let assemblyFormat = "`<` $kind (`off_tensor_cores` $obstacle^)? (`slice` $slice^)? `>`";
+  let extraClassDeclaration = [{ bool usesTensorCores() const { return getObstacle() == Obstacle::None; } }];
+}
+
+def Exec_BandAttr : AttrDef<Exec_Dialect, "Band"> {
+  let mnemonic = "band";
+  let summary = "The row at position p sees only the keys in [p + begin, p + end)";
+  let description = [{ Where positions are split, both move by `shift` for each rank along `axis`. }];
+  let parameters = (ins OptionalParameter<"std::optional<int64_t>">:$begin,
+                        OptionalParameter<"std::optional<int64_t>">:$end,
+                        OptionalParameter<"mlir::StringAttr">:$axis,
+                        DefaultValuedParameter<"int64_t", "0">:$shift);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 class Exec_Op<string mnemonic, list<Trait> traits = []> : Op<Exec_Dialect, mnemonic, traits>;
 
 def Exec_View : StaticShapeMemRefOf<[AnyType]>;
@@ -194,18 +237,34 @@ def Exec_CombineOp : Exec_BodyOp<"combine", [Pure, SameOperandsAndResultType]> {
 // Library calls
 //===----------------------------------------------------------------------===//
 
-def Exec_GemmOp : Exec_Op<"gemm"> {
-  let summary = "c[..., m, n] = a[..., m, k] b[..., k, n]";
-  let arguments = (ins Exec_View:$a, Exec_View:$b, Exec_View:$c, Optional<I1>:$accumulate);
-  let assemblyFormat =
-      "$a `,` $b `to` $c (`add_if` $accumulate^)? attr-dict `:` type($a) `,` type($b) `,` type($c)";
+defvar Exec_Chosen = OptionalAttr<Exec_ImplementationAttr>;
+
+def Exec_GemmOp : Exec_Op<"gemm", [AttrSizedOperandSegments]> {
+  let summary = "c[..., m, n] = activation(a[..., m, k] b[..., k, n] + bias[n])";
+  let description = [{
+    `gelu` also writes its input to `pre_activation`, if that is given. `gelu_gradient` multiplies by
+    the slope there. Neither goes with a batch or with accumulating, and nor does a bias.
+  }];
+  let arguments = (ins Exec_View:$a, Exec_View:$b, Exec_View:$c, Optional<I1>:$accumulate,
+                       Optional<Exec_View>:$bias, Optional<Exec_View>:$pre_activation,
+                       DefaultValuedAttr<Exec_Activation, "Activation::None">:$activation,
+                       Exec_Chosen:$implementation);
+  let builders = [OpBuilder<(ins "mlir::Value":$a, "mlir::Value":$b, "mlir::Value":$c, "mlir::Value":$accumulate), [{
+    build($_builder, $_state, a, b, c, accumulate, {}, {}, Activation::None, nullptr);
+  }]>];
+  let assemblyFormat = [{
+    $a `,` $b `to` $c (`add_if` $accumulate^)? (`bias` `(` $bias^ `:` type($bias) `)`)?
+    (`through` $activation^)? (`pre_activation` `(` $pre_activation^ `:` type($pre_activation) `)`)?
+    attr-dict `:` type($a) `,` type($b) `,` type($c)
+  }];
   let hasVerifier = 1;
 }
 
 class Exec_GroupedOp<string mnemonic, dag extra> : Exec_Op<mnemonic> {
   let arguments = !con((ins MemRefRankOf<[AnyFloat], [2]>:$a, MemRefRankOf<[I64], [1]>:$indices,
                             MemRefRankOf<[AnyFloat], [3]>:$b, MemRefRankOf<[AnyFloat], [2]>:$c,
-                            MemRefRankOf<[I64], [1]>:$workspace, UnitAttr:$transposed), extra);
+                            MemRefRankOf<[I64], [1]>:$workspace, UnitAttr:$transposed,
+                            Exec_Chosen:$implementation), extra);
   string operandFormat = "$a `,` $indices `,` $b `,` $c `using` $workspace";
   string typeFormat = [{ attr-dict `:` type($a) `,` type($indices) `,` type($b) `,` type($c) `,`
                          type($workspace) }];
@@ -229,9 +288,12 @@ def Exec_ConvolutionOp : Exec_Op<"convolution"> {
   }];
   let arguments = (ins Graph_ConvolutionTensor:$computes, MemRefRankOf<[AnyFloat], [4]>:$input,
                        MemRefRankOf<[AnyFloat], [4]>:$filter, MemRefRankOf<[AnyFloat], [4]>:$output,
-                       Graph_WindowAttr:$window, UnitAttr:$channels_last);
-  let assemblyFormat =
-      "$computes `of` $input `,` $filter `,` $output attr-dict `:` type($input) `,` type($filter) `,` type($output)";
+                       Graph_WindowAttr:$window, UnitAttr:$channels_last,
+                       Optional<Exec_View>:$workspace, Exec_Chosen:$implementation);
+  let assemblyFormat = [{
+    $computes `of` $input `,` $filter `,` $output (`using` `(` $workspace^ `:` type($workspace) `)`)?
+    attr-dict `:` type($input) `,` type($filter) `,` type($output)
+  }];
 }
 
 def Exec_PoolOp : Exec_Op<"pool"> {
@@ -256,19 +318,23 @@ def Exec_ScanOp : Exec_Op<"scan", [SameOperandsShape]> {
   let assemblyFormat = "$source `to` $target attr-dict `:` type($source) `,` type($target)";
 }
 
-def Exec_AttentionOp : Exec_Op<"attention"> {
+def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments]> {
   let summary = "Fused attention or, given gradients, its derivative";
   let description = [{
     `roles` names each view as the runtime does. A view's dimensions are the `batch` loops, the row
-    loops, the keys and, if it has one, its depth.
+    loops with the positions last, the keys and, if it has one, its depth.
   }];
   let arguments = (ins Variadic<Exec_View>:$views, StrArrayAttr:$roles, I64Attr:$batch, F64Attr:$scale,
-                       F64Attr:$dropout);
-  let assemblyFormat = "$roles $views attr-dict `:` type($views)";
+                       F64Attr:$dropout, OptionalAttr<F64Attr>:$soft_cap, OptionalAttr<Exec_BandAttr>:$band,
+                       Optional<Exec_View>:$workspace, Exec_Chosen:$implementation);
+  let assemblyFormat =
+      "$roles $views (`using` `(` $workspace^ `:` type($workspace) `)`)? attr-dict `:` type($views)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// Null if no view has the role.
     mlir::Value getView(llvm::StringRef role);
+    bool isGradient() { return getView("outputGradient") != nullptr; }
+    int64_t getPositionCount();
   }];
 }
 
@@ -278,8 +344,9 @@ def Exec_AttentionOp : Exec_Op<"attention"> {
 
 def Exec_CallOp : Exec_Op<"call"> {
   let summary = "Runs an instance of a block, whose frame starts at `frame` in the caller's";
+  let description = [{ The kernels of adjacent calls with one `batch` number are launched as one. }];
   let arguments = (ins FlatSymbolRefAttr:$callee, I64Attr:$instance, Variadic<Exec_View>:$arguments,
-                       OptionalAttr<I64Attr>:$frame);
+                       OptionalAttr<I64Attr>:$frame, OptionalAttr<I64Attr>:$batch);
   let assemblyFormat = "$callee `[` $instance `]` `(` $arguments `)` attr-dict (`:` type($arguments)^)?";
 }
 

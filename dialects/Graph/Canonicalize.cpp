@@ -106,6 +106,17 @@ LogicalResult expandSmallPower(math::PowFOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Narrowing a slice of what was widened gives a slice of the narrow value, as of a fused QKV.
+LogicalResult sliceNarrowValue(arith::TruncFOp op, PatternRewriter &rewriter) {
+  auto slice = op.getIn().getDefiningOp<SliceOp>();
+  auto widen = slice ? slice.getInput().getDefiningOp<arith::ExtFOp>() : nullptr;
+  if (!widen || elementTypeOf(widen.getIn()) != elementTypeOf(op) ||
+      !llvm::all_of(widen->getUsers(), llvm::IsaPred<SliceOp>) || slice.getStep() != 1)
+    return failure();
+  rewriter.replaceOp(op, mlir::clone(rewriter, slice.getOperation(), op.getType(), widen.getIn()));
+  return success();
+}
+
 /// Whether the op only moves, converts, shifts, scales, clamps or selects its operands.
 bool isPlainArithmetic(Operation *op) {
   return isView(op) || isa<math::AbsFOp>(op) ||
@@ -226,6 +237,7 @@ void GraphDialect::getCanonicalizationPatterns(RewritePatternSet &results) const
   results.add<SinkBroadcasts, RenameLetters>(getContext());
   results.add(absorbBroadcast);
   results.add(expandSmallPower);
+  results.add(sliceNarrowValue);
   results.add(multiplyByReciprocal);
 }
 

@@ -296,7 +296,8 @@ class Graph_AttentionBase<string mnemonic, dag extra> : Graph_StructuredOp<mnemo
               Optional<Graph_IndexTensor>:$draws, Optional<Graph_IndexTensor>:$key_begin,
               Optional<Graph_IndexTensor>:$row_segment, Optional<Graph_IndexTensor>:$key_segment,
               F64Attr:$scale,
-              DefaultValuedOptionalAttr<F64Attr, "0.0">:$dropout)), [AttrSizedOperandSegments]> {
+              DefaultValuedOptionalAttr<F64Attr, "0.0">:$dropout, OptionalAttr<F64Attr>:$soft_cap)),
+     [AttrSizedOperandSegments]> {
   string options = [{ (`key_end` $key_end^)? (`bias` $bias^)? (`draws` $draws^)?
                       (`key_begin` $key_begin^)? (`segments` $row_segment^ `,` $key_segment)?
                       attr-dict `:` functional-type(operands, results) }];
@@ -309,6 +310,7 @@ def Graph_AttentionOp : Graph_AttentionBase<"attention", (ins)> {
     attention, the heads of a group. A row sees the keys from its `key_begin` and below its `key_end`
     whose segment equals its own. So causal, sliding and packing masks are vectors, which are sharded
     like any other. `draws` holds each row's first random counter. A row that sees no key gives zeros.
+    With a `soft_cap` c, each scaled product x becomes c tanh(x / c) before the bias is added.
 
     ```mlir
     %o, %l = graph.attention "bqhd,bkhd,bkhe,q->bqhe,bqh" %q, %k, %v key_end %e {scale = 0.125} : ...
@@ -321,8 +323,9 @@ def Graph_AttentionOp : Graph_AttentionBase<"attention", (ins)> {
 def Graph_AttentionGradientOp : Graph_AttentionBase<"attention_gradient",
     (ins Graph_FloatTensor:$output, Graph_FloatTensor:$log_sum_exp, Graph_FloatTensor:$output_gradient)> {
   let summary = "The derivative of `graph.attention`";
+  let description = [{ A trained bias has a gradient for each score, which remains to be summed. }];
   let results = (outs Graph_FloatTensor:$query_gradient, Graph_FloatTensor:$key_gradient,
-                      Graph_FloatTensor:$value_gradient);
+                      Graph_FloatTensor:$value_gradient, Optional<Graph_FloatTensor>:$bias_gradient);
   let assemblyFormat =
       "$equation $query `,` $key `,` $value `,` $output `,` $log_sum_exp `,` $output_gradient" # options;
 }

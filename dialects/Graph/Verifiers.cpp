@@ -291,8 +291,14 @@ LogicalResult AttentionOp::verify() {
 
 LogicalResult AttentionGradientOp::verify() {
   const Equation equation = equationOf(*this);
-  if (!llvm::equal(equation.results, ArrayRef(equation.operands).take_front(3)))
+  if (!llvm::equal(ArrayRef(equation.results).take_front(3),
+                   ArrayRef(equation.operands).take_front(3)))
     return emitOpError("requires gradients that are like the query, key and value");
+  if (getBiasGradient() &&
+      (getSoftCap() ||
+       equation.results[3] != equation.operands[4] + AttentionFactors(equation).keys))
+    return emitOpError("requires a bias gradient with the log-sum-exp's factors and the keys, and "
+                       "no soft cap with it");
   return verifyAttention(*this, equation.operands[3], equation.operands[4]);
 }
 

@@ -7,6 +7,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
@@ -44,8 +45,32 @@ Error runCompiler(ArrayRef<StringRef> command, StringRef logPath) {
   return Error::success();
 }
 
+/// nvcc's command names every GPU that the runtime has code for, and each takes time to compile.
+Error dropOlderGpus(SmallVector<StringRef> &words, int64_t oldestGpu) {
+  const auto architectureAt = [&](size_t index) {
+    StringRef code = words[index + 1];
+    int64_t architecture = 0;
+    return code.consume_front("arch=compute_") && !code.consumeInteger(10, architecture)
+               ? architecture
+               : 0;
+  };
+  size_t first = find(words, "-gencode") - words.begin();
+  if (first == words.size())
+    return Error::success();
+  if (oldestGpu < Hardware::defaultOldestGpu && architectureAt(first) > oldestGpu)
+    return createStringError(formatv("this installation has no code for GPUs of compute capability "
+                                     "{0:F1}, as CUDA 13 has none for a V100\n"
+                                     "use --emit source, and build that with a toolkit that has",
+                                     static_cast<double>(oldestGpu) / 10));
+  while (words[first + 2] == "-gencode" && architectureAt(first + 2) > architectureAt(first) &&
+         architectureAt(first + 2) <= oldestGpu)
+    words.erase(words.begin() + first, words.begin() + first + 2);
+  return Error::success();
+}
+
 /// Both of these leave `program` in the folder `staging`.
-Error buildWithPrebuiltRuntime(StringRef source, Target target, StringRef staging) {
+Error buildWithPrebuiltRuntime(StringRef source, Target target, int64_t oldestGpu,
+                               StringRef staging) {
   Expected<std::vector<std::string>> command = findBuildCommand(target);
   if (!command)
     return command.takeError();
@@ -54,6 +79,8 @@ Error buildWithPrebuiltRuntime(StringRef source, Target target, StringRef stagin
   SmallVector<StringRef> words(command->begin(), command->end());
   replace(words, StringRef("<source>"), StringRef(sourcePath));
   replace(words, StringRef("<output>"), StringRef(builtPath));
+  if (Error error = dropOlderGpus(words, oldestGpu))
+    return error;
   if (Error error = writeFile(sourcePath, source))
     return error;
   return runCompiler(words, (staging + "/log").str());
@@ -70,7 +97,7 @@ Error buildWithOwnRuntime(StringRef source, StringRef processor, StringRef stagi
     return createStringError("--cpu needs cmake, which is not on PATH\n"
                              "install it, or use --emit source and build that elsewhere");
   // Two ranks make the project insist on MPI, which all executables have.
-  if (Error error = writeProject(source, Target::Cpu, 2, "program", project, processor))
+  if (Error error = writeProject(source, Target::Cpu, 2, "program", project, {processor}))
     return error;
   const std::string log = (staging + "/log").str();
   if (Error error = runCompiler({*cmake, "--log-level=ERROR", "-S", project, "-B", staging,
@@ -100,14 +127,16 @@ Error checkProcessor(StringRef processor, Target target) {
                            "x86-64-v3 (AVX2), x86-64-v4 (AVX-512), znver4 or sapphirerapids");
 }
 
-Error buildExecutable(StringRef source, Target target, StringRef outputPath, StringRef processor) {
+Error buildExecutable(StringRef source, Target target, StringRef outputPath,
+                      const Hardware &hardware) {
   if (sys::fs::exists(outputPath) && !sys::fs::is_regular_file(outputPath))
     return createStringError(outputPath + " exists, and is not a regular file\n"
                                           "give -o the name of the executable");
 
   return withStagingFolder(sys::path::parent_path(outputPath), [&](StringRef staging) -> Error {
-    if (Error error = processor.empty() ? buildWithPrebuiltRuntime(source, target, staging)
-                                        : buildWithOwnRuntime(source, processor, staging))
+    if (Error error = hardware.processor.empty()
+                          ? buildWithPrebuiltRuntime(source, target, hardware.oldestGpu, staging)
+                          : buildWithOwnRuntime(source, hardware.processor, staging))
       return error;
     return checkWrite(outputPath, sys::fs::rename(staging + "/program", outputPath));
   });

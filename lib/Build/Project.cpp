@@ -34,6 +34,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(PARTITA_TARGETS {1})
 set(PARTITA_RANKS {5})
 set(PARTITA_CPU_ARCHITECTURE {6} CACHE STRING "The processor that it runs on, as -march")
+set(PARTITA_CUDA_ARCHITECTURES {7}80 90 CACHE STRING "The GPUs that it runs on, oldest first")
 add_subdirectory(runtime _runtime)
 partita_add_{2}_program(program {3})
 set_target_properties(program PROPERTIES OUTPUT_NAME "{4}")
@@ -45,11 +46,16 @@ if(EXISTS "${{weights}" AND NOT PROJECT_BINARY_DIR STREQUAL PROJECT_SOURCE_DIR)
 endif()
 )";
 
-std::string cmakeLists(Target target, int64_t ranks, StringRef programName, StringRef processor) {
+std::string cmakeLists(Target target, int64_t ranks, StringRef programName,
+                       const Hardware &hardware) {
   std::string function = nameOf(target).str();
   std::ranges::replace(function, '-', '_');
   return formatv(listsTemplate.data(), signature, nameOf(target), function, sourceFileName(target),
-                 projectProgramName(programName), ranks, processor.empty() ? "native" : processor);
+                 projectProgramName(programName), ranks,
+                 hardware.processor.empty() ? "native" : hardware.processor,
+                 hardware.oldestGpu < Hardware::defaultOldestGpu
+                     ? std::to_string(hardware.oldestGpu) + " "
+                     : "");
 }
 
 constexpr StringLiteral thirdPartyNotice =
@@ -136,7 +142,7 @@ std::string projectProgramName(StringRef programName) {
 }
 
 Error writeProject(StringRef source, Target target, int64_t ranks, StringRef programName,
-                   StringRef folder, StringRef processor) {
+                   StringRef folder, const Hardware &hardware) {
   const StringRef entries[] = {"CMakeLists.txt", "runtime", sourceFileName(target)};
   const bool exists = sys::fs::exists(folder);
   if (exists)
@@ -149,7 +155,7 @@ Error writeProject(StringRef source, Target target, int64_t ranks, StringRef pro
     if (Error error = checkWrite(folder, sys::fs::create_directory(project)))
       return error;
     if (Error error = writeFile(project + "/CMakeLists.txt",
-                                cmakeLists(target, ranks, programName, processor)))
+                                cmakeLists(target, ranks, programName, hardware)))
       return error;
     if (Error error = writeFile(project + "/" + sourceFileName(target), source))
       return error;

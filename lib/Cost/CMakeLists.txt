@@ -4,6 +4,6 @@ file(READ Hardware.json hardware)
 file(CONFIGURE OUTPUT Hardware.json.inc CONTENT "R\"json(@hardware@)json\"" @ONLY)
 
 partita_library(PartitaCost
-  SOURCES Cluster.cpp ClusterFile.cpp CostModel.cpp ExecWork.cpp GraphWork.cpp Roofline.cpp
-          Simulation.cpp Topology.cpp Trace.cpp
-  LINK PartitaExec PartitaPlan)
+  SOURCES Cluster.cpp ClusterFile.cpp CostModel.cpp ExecWork.cpp GraphWork.cpp Inventory.cpp
+          Roofline.cpp Simulation.cpp Topology.cpp Trace.cpp
+  LINK PartitaPlan PartitaTarget)

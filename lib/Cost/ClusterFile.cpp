@@ -111,12 +111,14 @@ Error readDevice(const json::Object &object, const std::string &path, Device &de
     fields.complain("name", "a string");
   fields.number("memory_gib", device.memoryBytes, gibibyte);
   fields.number("reserved_gib", device.reservedBytes, gibibyte, Allowed);
+  fields.number("communicator_gib", device.communicatorBytes, gibibyte, Allowed);
   fields.number("fp32_tflops", device.fp32Flops, 1e12);
   fields.number("fp16_tflops", device.fp16Flops, 1e12);
   fields.number("bf16_tflops", device.bf16Flops, 1e12);
   fields.number("scalar_tops", device.scalarOperations, 1e12);
   fields.number("speed_deviation", device.speedDeviation, 1, Allowed);
   fields.number("attention_efficiency", device.attentionEfficiency);
+  fields.number("mma_efficiency", device.mmaEfficiency);
   fields.number("memory_gbyte", device.memoryBandwidth, 1e9);
   fields.number("cache_mib", device.cacheBytes, mebibyte, Allowed);
   fields.number("cache_gbyte", device.cacheBandwidth, 1e9);
@@ -128,6 +130,14 @@ Error readDevice(const json::Object &object, const std::string &path, Device &de
   fields.count("tile_rows", device.tileRows);
   fields.count("tile_columns", device.tileColumns);
   fields.number("tile_overhead_depth", device.tileOverheadDepth, 1, Allowed);
+  if (device.isGpu) {
+    constexpr double oldestCapability = 7;
+    double capability = static_cast<double>(device.capability) / 10;
+    fields.number("compute_capability", capability);
+    device.capability = std::llround(capability * 10);
+    if (capability < oldestCapability)
+      fields.complain("compute_capability", "7.0 or more");
+  }
   if (device.usableBytes() <= 0)
     fields.complain("memory_gib", "more than reserved_gib");
   device.cacheBandwidth = std::max(device.cacheBandwidth, device.memoryBandwidth);

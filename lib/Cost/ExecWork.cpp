@@ -1,6 +1,6 @@
 // Reads the work of kernels and library calls from their views.
 #include "Roofline.h"
-#include "dialects/Exec/Exec.h"
+#include "partita/Target/Operations.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -97,17 +97,21 @@ ProductWork workOf(exec::GemmOp gemm) {
                    .batch = ShapedType::getNumElements(result.drop_back(2)),
                    .rows = result.drop_back().back(),
                    .columns = result.back(),
-                   .depth = exec::viewType(gemm.getA()).getShape().back()};
+                   .depth = exec::viewType(gemm.getA()).getShape().back(),
+                   .implementation = gemm.getImplementationAttr()};
   addView(work.traffic, gemm.getA());
   addView(work.traffic, gemm.getB());
   addResult(work.results, gemm.getC(), gemm.getAccumulate());
+  if (gemm.getPreActivation())
+    addView(work.results, gemm.getPreActivation());
   return work;
 }
 
-ProductWork withViewsOf(Operation *call, Value result, ProductWork work) {
+template <class Op> ProductWork withViewsOf(Op call, Value result, ProductWork work) {
   work.operandType = exec::viewType(call->getOperand(0)).getElementType();
+  work.implementation = call.getImplementationAttr();
   for (const Value operand : call->getOperands())
-    if (isa<MemRefType>(operand.getType()))
+    if (isa<MemRefType>(operand.getType()) && operand != call.getWorkspace())
       addView(operand == result ? work.results : work.traffic, operand);
   return work;
 }
@@ -146,7 +150,10 @@ AttentionWork workOf(exec::AttentionOp attention) {
                      .keys = query.getShape().drop_back().back(),
                      .depth = query.getShape().back(),
                      .valueDepth = exec::viewType(attention.getView("value")).getShape().back(),
-                     .isGradient = attention.getView("outputGradient") != nullptr};
+                     .isGradient = attention.isGradient(),
+                     .hasDropout = attention.getDropout().isNonZero(),
+                     .implementation = attention.getImplementationAttr()};
+  work.limitTo(attention.getBandAttr(), attention.getPositionCount());
   if (const Value keyEnd = attention.getView("keyEnd"))
     work.causalPositions = distinctElements(
         Layout::of(keyEnd).part(attention.getBatch(), query.getRank() - 2 - attention.getBatch()));
@@ -171,14 +178,18 @@ KernelWork workOf(exec::ScanOp scan) {
 }
 } // namespace
 
-double execSeconds(Operation *op, const Device &device) {
-  return TypeSwitch<Operation *, double>(op)
+std::optional<Work> execWorkOf(Operation *op) {
+  return TypeSwitch<Operation *, std::optional<Work>>(op)
       .Case<exec::KernelOp, exec::GemmOp, exec::AttentionOp, exec::ScatterOp, exec::ScanOp,
-            exec::ConvolutionOp, exec::PoolOp>(
-          [&](auto typed) { return secondsOf(workOf(typed), device); })
+            exec::ConvolutionOp, exec::PoolOp>([&](auto typed) { return workOf(typed); })
       .Case<exec::GroupedGemmOp, exec::GroupedGemmGradientOp>(
-          [&](auto typed) { return secondsOf(groupedWorkOf(typed), device); })
-      .Default([](Operation *) { return 0; });
+          [&](auto typed) { return groupedWorkOf(typed); })
+      .Default([](Operation *) { return std::nullopt; });
+}
+
+double execSeconds(Operation *op, const Device &device) {
+  const std::optional<Work> work = execWorkOf(op);
+  return work ? std::visit([&](const auto &typed) { return secondsOf(typed, device); }, *work) : 0;
 }
 
 } // namespace partita

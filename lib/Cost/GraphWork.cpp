@@ -1,8 +1,10 @@
 // Estimates a block before its kernels are formed. As in form-kernels, a light op joins the kernel
 // of its first user, and only what crosses between kernels is traffic.
 #include "Roofline.h"
-#include "dialects/Exec/Exec.h"
 #include "dialects/Graph/ProductFactors.h"
+#include "partita/Target/Bands.h"
+#include "partita/Target/Forecast.h"
+#include "partita/Target/Operations.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -88,7 +90,10 @@ template <class Op> AttentionWork attentionOf(Op op) {
   for (OpOperand &keyEnd : op.getKeyEndMutable())
     work.causalPositions =
         sizeAlong(op, common(equation.operands[keyEnd.getOperandNumber()], factors.rows));
+  work.limitTo(ScoreModifiers(op).band, work.causalPositions);
   work.isGradient = isa<AttentionGradientOp>(op.getOperation());
+  work.hasDropout = op.getDraws() != nullptr;
+  work.implementation = forecastImplementation(op);
   return work;
 }
 
@@ -144,6 +149,7 @@ private:
       addOperands(work.traffic, op);
       addResults(work.results, op);
       work.operandType = elementTypeOf(op->getOperand(0));
+      work.implementation = forecastImplementation(op);
       return partita::secondsOf(work, device);
     }
     if (auto attention = dyn_cast<AttentionOp>(op))

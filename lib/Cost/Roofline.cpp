@@ -1,15 +1,17 @@
 // Times work by its arithmetic and by its traffic, with the losses that small sizes bring.
 #include "Roofline.h"
 
-#include "dialects/Exec/Exec.h"
-
-#include "llvm/ADT/TypeSwitch.h"
+#include "partita/Target/Operations.h"
+#include "partita/runtime/Implementations.h"
 
 using namespace mlir;
+using partita::exec::ImplementationKind;
 
 namespace partita {
 
 namespace {
+constexpr auto attentionTile = static_cast<double>(runtime::attentionTile);
+
 double secondsOf(const Traffic &traffic, const Device &device) {
   const double cached =
       traffic.temporaries + traffic.states <= device.cacheBytes ? traffic.temporaries : 0;
@@ -25,12 +27,19 @@ double combine(double arithmetic, const Traffic &traffic, const Device &device) 
   return device.launchSeconds + (device.isGpu ? std::max(arithmetic, memory) : arithmetic + memory);
 }
 
-double flopsFor(Type type, const Device &device) {
-  if (type.isF16())
-    return device.fp16Flops;
-  if (type.isBF16())
-    return device.bf16Flops;
-  return type.isF64() ? device.fp32Flops / 2 : device.fp32Flops;
+bool uses(ImplementationKind kind, exec::ImplementationAttr implementation) {
+  return implementation && implementation.getKind() == kind;
+}
+
+double flopsFor(Type type, exec::ImplementationAttr implementation, const Device &device) {
+  // An estimate for tiles of plain multiply-adds, against a library's.
+  constexpr double scalarKernelEfficiency = 0.4;
+  const bool isHalf = type.isF16() || type.isBF16();
+  if (isHalf && (!implementation || implementation.usesTensorCores()))
+    return (type.isF16() ? device.fp16Flops : device.bf16Flops) *
+           (uses(ImplementationKind::TensorCoreKernel, implementation) ? device.mmaEfficiency : 1);
+  return device.fp32Flops / (type.isF64() ? 2 : 1) *
+         (uses(ImplementationKind::ScalarKernel, implementation) ? scalarKernelEfficiency : 1);
 }
 
 double piecesOf(double size, double piece) { return std::ceil(size / piece); }
@@ -94,12 +103,38 @@ ProductWork groupedProductOf(bool isGradient, int64_t rows, int64_t groups, int6
   return work;
 }
 
+double ProductWork::flops() const {
+  return 2 * static_cast<double>(batch * rows) * static_cast<double>(columns * depth);
+}
+
+void AttentionWork::limitTo(exec::BandAttr band, int64_t positions) {
+  if (!band || !band.getEnd())
+    return;
+  causalPositions = positions;
+  if (band.getBegin())
+    window = std::max<int64_t>(*band.getEnd() - *band.getBegin(), 0);
+}
+
+/// Where positions are split, the last piece sees most keys.
+double AttentionWork::scores() const {
+  const auto all = static_cast<double>(keys);
+  const double aboveDiagonal = (static_cast<double>(causalPositions) - attentionTile) / 2;
+  return static_cast<double>(rows) * std::min(all - std::clamp(aboveDiagonal, 0.0, all / 2),
+                                              static_cast<double>(window) + attentionTile);
+}
+
+double AttentionWork::flops() const {
+  return 2 * scores() *
+         static_cast<double>(isGradient ? 3 * depth + 2 * valueDepth : depth + valueDepth);
+}
+
 double secondsOf(const KernelWork &work, const Device &device) {
   return combine(work.operations / device.scalarOperations, work.traffic, device);
 }
 
 double secondsOf(const ProductWork &work, const Device &device) {
-  const double arithmetic = 2 * occupiedBy(work, device) / flopsFor(work.operandType, device);
+  const double arithmetic =
+      2 * occupiedBy(work, device) / flopsFor(work.operandType, work.implementation, device);
   // The tiles of a wave end together, so nothing hides the storing of their results.
   if (device.isGpu)
     return combine(arithmetic, work.traffic, device) + secondsOf(work.results, device);
@@ -110,35 +145,25 @@ double secondsOf(const ProductWork &work, const Device &device) {
 }
 
 double secondsOf(const AttentionWork &work, const Device &device) {
-  constexpr double tileRows = 64;
-  const auto rows = static_cast<double>(work.rows), keys = static_cast<double>(work.keys);
-  const auto depth = static_cast<double>(work.depth);
-  const auto valueDepth = static_cast<double>(work.valueDepth);
-  // Tiles above the diagonal are skipped. Where positions are split, the last piece sees most keys.
-  const double unseen = (static_cast<double>(work.causalPositions) - tileRows) / 2;
-  const double seen = keys - std::clamp(unseen, 0.0, keys / 2);
-  // However few the rows, some processor has a tile of them that sees every key.
-  const double scores = std::max(rows * seen, static_cast<double>(device.processors) *
-                                                  std::min(rows, tileRows) * keys);
-  const double flops =
-      2 * scores * (work.isGradient ? 3 * depth + 2 * valueDepth : depth + valueDepth);
+  // However few the rows, some processor has a tile of them that sees all the keys that any does.
+  const double scores = std::max(
+      work.scores(), static_cast<double>(device.processors * std::min(work.keys, work.window)) *
+                         std::min(static_cast<double>(work.rows), attentionTile));
+  double flops = work.flops() * scores / std::max(work.scores(), 1.0), passes = 1;
+  auto depth = static_cast<double>(work.depth);
+  if (uses(ImplementationKind::TensorCoreKernel, work.implementation)) {
+    // To need no atomics, its gradient computes the scores for the keys, and again for the queries.
+    depth = static_cast<double>(runtime::paddedHeadSize(work.depth, work.valueDepth));
+    flops = 2 * scores * depth * (work.isGradient ? 7 : 2);
+    passes += work.isGradient ? 1 : 0;
+  }
   // The CPU widens half types.
-  const double rate = (device.isGpu ? flopsFor(work.operandType, device) : device.fp32Flops) *
-                      device.attentionEfficiency * headEfficiency(std::max(depth, 1.0));
-  return combine(flops / rate, work.traffic, device);
-}
-
-double operationsOf(Operation *op) {
-  // About the lengths of the polynomials and iterations that vector code uses.
-  constexpr double division = 4, exponential = 12, hash = 16, other = 20;
-  return TypeSwitch<Operation *, double>(op)
-      .Case<arith::ConstantOp>([](Operation *) { return 0; })
-      .Case<arith::DivFOp, math::SqrtOp, math::RsqrtOp>([&](Operation *) { return division; })
-      .Case<math::ExpOp, graph::LogisticOp>([&](Operation *) { return exponential; })
-      .Case<exec::UniformOp, graph::RandomOp>([&](Operation *) { return hash; })
-      .Case<math::TanhOp, math::ErfOp, math::LogOp, math::PowFOp, math::SinOp, math::CosOp>(
-          [&](Operation *) { return other; })
-      .Default([](Operation *) { return 1; });
+  double rate =
+      device.isGpu ? flopsFor(work.operandType, work.implementation, device) : device.fp32Flops;
+  if (!uses(ImplementationKind::ScalarKernel, work.implementation))
+    rate *= device.attentionEfficiency * headEfficiency(std::max(depth, 1.0));
+  const double draws = work.hasDropout ? passes * scores * operationsPerDraw : 0;
+  return combine(flops / rate + draws / device.scalarOperations, work.traffic, device);
 }
 
 } // namespace partita

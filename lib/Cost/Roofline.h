@@ -1,8 +1,10 @@
 // The three kinds of work that a device does, and how long each takes.
 #pragma once
 
-#include "dialects/Graph/Graph.h"
+#include "dialects/Exec/Exec.h"
 #include "partita/Cost/Cluster.h"
+
+#include <variant>
 
 namespace partita {
 
@@ -15,6 +17,7 @@ struct Traffic {
   double overwrites = 0;
 
   void add(double bytes, bool isState) { (isState ? states : temporaries) += bytes; }
+  [[nodiscard]] double total() const { return states + temporaries + overwrites; }
 };
 
 /// One pass of a generated kernel, a scatter or a scan.
@@ -28,6 +31,10 @@ struct ProductWork {
   Traffic traffic, results;
   mlir::Type operandType;
   int64_t batch = 1, rows = 1, columns = 1, depth = 1;
+  /// Null on a CPU.
+  exec::ImplementationAttr implementation;
+
+  [[nodiscard]] double flops() const;
 };
 
 /// A convolution as the matrix product that a library makes of it.
@@ -44,17 +51,28 @@ struct AttentionWork {
   int64_t rows = 1, keys = 1, depth = 1, valueDepth = 1;
   /// The query positions that a causal mask runs along, or 0 if there is none.
   int64_t causalPositions = 0;
-  bool isGradient = false;
+  /// The most keys that a row sees.
+  int64_t window = INT64_MAX;
+  bool isGradient = false, hasDropout = false;
+  /// Null on a CPU.
+  exec::ImplementationAttr implementation;
+
+  /// `band`, which may be null, runs along so many positions.
+  void limitTo(exec::BandAttr band, int64_t positions);
+  /// Over the tiles that are not skipped.
+  [[nodiscard]] double scores() const;
+  [[nodiscard]] double flops() const;
 };
+
+using Work = std::variant<KernelWork, ProductWork, AttentionWork>;
 
 double secondsOf(const KernelWork &work, const Device &device);
 double secondsOf(const ProductWork &work, const Device &device);
 double secondsOf(const AttentionWork &work, const Device &device);
 
-/// What one element of an op costs, in additions.
-double operationsOf(mlir::Operation *op);
-
-/// The seconds of an exec op that computes, and 0 for any other.
+/// Null for an op that is no kernel and no library call.
+std::optional<Work> execWorkOf(mlir::Operation *op);
+/// The seconds of that work, or 0.
 double execSeconds(mlir::Operation *op, const Device &device);
 
 /// The seconds of a block's graph ops, without its calls and collectives.

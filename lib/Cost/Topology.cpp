@@ -24,6 +24,7 @@ Device weakerOf(const Device &a, const Device &b) {
   const Device &smaller = b.usableBytes() < a.usableBytes() ? b : a;
   weaker.memoryBytes = smaller.memoryBytes;
   weaker.reservedBytes = smaller.reservedBytes;
+  weaker.communicatorBytes = std::max(a.communicatorBytes, b.communicatorBytes);
   weaker.hostBytes = std::min(a.hostBytes, b.hostBytes);
   return weaker;
 }

@@ -80,6 +80,7 @@ Trace Tracer::build(func::FuncOp function, int64_t pipelineRank) {
           auto callee =
               symbols.lookupSymbolIn<func::FuncOp>(function->getParentOp(), call.getCalleeAttr());
           append(trace, traceOf(callee, pipelineRank));
+          trace.tail -= exec::continuesBatch(call) ? device.launchSeconds : 0;
         })
         .Case([&](exec::StartOp start) { append(trace, eventOf(start, pipelineRank)); })
         .Case([&](dist::WaitOp wait) {

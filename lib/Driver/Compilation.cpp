@@ -26,6 +26,11 @@ namespace {
 constexpr llvm::StringLiteral weightsSuffix = ".weights", serverSuffix = ".server",
                               draftSuffix = ".partial";
 
+Hardware hardwareFor(const Realization &realization, const Options &options) {
+  const exec::TargetAttr target = exec::targetOf(realization.scheduled.get());
+  return {options.processor, target.isGpu() ? target.getCapability() : Hardware::defaultOldestGpu};
+}
+
 /// The tensors that go into the weights file. A program that trains can do without those whose
 /// bytes are absent, as it can draw them or be given them.
 std::vector<StoredTensor> tensorsToWrite(const model::Model &model, ArrayRef<StoredTensor> states,
@@ -187,7 +192,7 @@ LogicalResult Compilation::writeExecutable(const Realization &realization, Targe
     return failure();
   const std::string weights = (path + weightsSuffix).str();
   if (failed(writeWithWeights(weights + draftSuffix.str(), weights, [&] {
-        return buildExecutable(*source, target, path, options.processor);
+        return buildExecutable(*source, target, path, hardwareFor(realization, options));
       })))
     return failure();
   if (!realization.servers || target == Target::Cpu)
@@ -209,7 +214,7 @@ LogicalResult Compilation::writeSource(const Realization &realization, StringRef
   const std::string name = projectProgramName(llvm::sys::path::stem(options.model));
   const auto writeAll = [&] {
     return writeProject(*source, options.target, realization.rankCount(), name, folder,
-                        options.processor);
+                        hardwareFor(realization, options));
   };
   // A folder that exists may be on another file system than its parent.
   const std::string weights = (folder + "/" + name + weightsSuffix).str();

@@ -29,8 +29,12 @@ llvm::Expected<Platform> platformFor(const Options &options, int64_t ranks) {
   if (options.cluster && ranks > options.cluster->deviceCount())
     return refusal(llvm::formatv("the job needs {0} ranks, but --cluster has {1} devices", ranks,
                                  options.cluster->deviceCount()));
-  if (options.cluster)
-    return Platform{*options.cluster, true, cap};
+  if (options.cluster) {
+    Platform platform{*options.cluster, true, cap};
+    if (options.target != Target::Cpu && !platform.cluster.hasGpus())
+      platform.assumedGpu = llvm::cantFail(Cluster::read("1x" + assumedGpu.str())).nodes[0].device;
+    return platform;
+  }
   // The emulator stands in for a GPU, so it must get the plan that a GPU would.
   if (options.target == Target::Cpu)
     return Platform{Cluster::local(ranks), false, cap};

@@ -3,7 +3,9 @@
 
 #include "ByteSizes.h"
 #include "SyncFlags.h"
+#include "partita/Cost/Inventory.h"
 #include "partita/Plan/PlanFile.h"
+#include "partita/Target/Selection.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -159,6 +161,32 @@ void printRunnersUp(const Outcome &outcome, llvm::raw_ostream &out) {
                        outcome.finalists.size(), outcome.candidates);
 }
 
+void printImplementations(const Inventory &inventory, llvm::raw_ostream &out) {
+  out << llvm::formatv(
+      "\nwork       {0:F0} launches that move {1}, and {2:P1} of the FLOPs on tensor cores\n",
+      inventory.launches, formatBytes(std::llround(inventory.bytes)), inventory.tensorCoreShare());
+  for (const HeavyOp &op : inventory.heavyOps) {
+    out << llvm::formatv("  {0,6:P1}  {1,-16}{2,-19}{3}\n", op.flops / inventory.flops(), op.kind,
+                         describe(op.implementation.getKind()), op.node);
+    if (!op.implementation.usesTensorCores())
+      out << llvm::formatv("{0,45}no tensor cores: {1}\n", "",
+                           describe(op.implementation.getObstacle()));
+  }
+}
+
+json::Array implementationsOf(const Inventory &inventory) {
+  json::Array all;
+  for (const HeavyOp &op : inventory.heavyOps)
+    if (op.implementation)
+      all.push_back(json::Object{{"node", json::fixUTF8(op.node)},
+                                 {"kind", op.kind},
+                                 {"implementation", describe(op.implementation.getKind())},
+                                 {"flops", op.flops},
+                                 {"tensor_cores", op.implementation.usesTensorCores()},
+                                 {"why_not", describe(op.implementation.getObstacle())}});
+  return all;
+}
+
 template <class Pairs> json::Object objectOf(const Pairs &pairs) {
   json::Object object;
   for (const auto &[name, value] : pairs)
@@ -185,6 +213,8 @@ void printPlan(const Planned &planned, const Job &job, llvm::raw_ostream &out) {
   printTime(planned, out);
   printMemory(planned.outcome.best, out);
   printRunnersUp(planned.outcome, out);
+  if (planned.platform.cluster.hasGpus())
+    printImplementations(Inventory(planned.outcome.best.scheduled.get()), out);
 }
 
 json::Object planReport(const Planned &planned) {
@@ -202,6 +232,11 @@ json::Object planReport(const Planned &planned) {
   report["seconds"] = objectOf(partsOf(best.prediction.mean()));
   report["peak_bytes"] = best.peakBytes();
   report["memory"] = std::move(ranks);
+  const Inventory inventory(best.scheduled.get());
+  report["tensor_core_share"] = inventory.tensorCoreShare();
+  report["implementations"] = implementationsOf(inventory);
+  report["launches"] = std::llround(inventory.launches);
+  report["bytes_moved"] = std::llround(inventory.bytes);
   report["ranks"] = best.rankCount();
   report["servers"] = best.serverCount;
   report["cluster"] = json::fixUTF8(planned.platform.cluster.description);

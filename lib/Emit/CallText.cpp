@@ -9,13 +9,36 @@ using partita::exec::Layout;
 namespace partita::emit {
 
 namespace {
-using Spell = function_ref<std::string(Value)>;
 
 std::string typeOf(Value view) { return elementType(exec::viewType(view).getElementType()); }
 std::string loopsOf(const Layout &nest) {
   return render("{{{0}, {1}}", nest.shape.size(), braced(nest.shape));
 }
 std::string flag(Value accumulate, Spell spell) { return accumulate ? spell(accumulate) : "false"; }
+
+std::string pointer(Value view, Spell spell) { return view ? spell(view) : "nullptr"; }
+
+std::string kindOf(exec::ImplementationAttr chosen) {
+  using enum exec::ImplementationKind;
+  return chosen.getKind() == Cudnn              ? "Implementation::Cudnn"
+         : chosen.getKind() == TensorCoreKernel ? "Implementation::TensorCoreKernel"
+                                                : "Implementation::ScalarKernel";
+}
+
+template <class Op> std::string implementationOf(Op op, Spell spell) {
+  const Value workspace = op.getWorkspace();
+  return render("{{{0}, {1}, {2}}", kindOf(op.getImplementationAttr()), pointer(workspace, spell),
+                workspace ? graph::bytesOf(workspace.getType()) : 0);
+}
+
+std::string epilogueOf(exec::GemmOp op, Spell spell) {
+  static constexpr std::array names{"None", "Gelu", "GeluGradient"};
+  if (!op.getBias() && op.getActivation() == exec::Activation::None)
+    return "";
+  return render(",\n{{EpilogueFunction::{0}, {1}, {2}}",
+                names[static_cast<size_t>(op.getActivation())], pointer(op.getBias(), spell),
+                pointer(op.getPreActivation(), spell));
+}
 
 std::string print(exec::GemmOp op, Spell spell) {
   const size_t batch = exec::viewType(op.getC()).getRank() - 2;
@@ -25,20 +48,22 @@ std::string print(exec::GemmOp op, Spell spell) {
                   layout.strides[batch + 1]);
   };
   const Layout c = Layout::of(op.getC());
-  return render("step.device->gemm(\n{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}},\n{9}, {10}, "
-                "{11}, {12});\n",
-                typeOf(op.getA()), typeOf(op.getC()), c.shape[batch], c.shape[batch + 1],
-                Layout::of(op.getA()).shape.back(), loopsOf(c.part(0, batch)), strides(op.getA()),
-                strides(op.getB()), strides(op.getC()), spell(op.getA()), spell(op.getB()),
-                spell(op.getC()), flag(op.getAccumulate(), spell));
+  return render(
+      "step.device->gemm(\n{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}{13}},\n{9}, {10}, "
+      "{11}, {12});\n",
+      typeOf(op.getA()), typeOf(op.getC()), c.shape[batch], c.shape[batch + 1],
+      Layout::of(op.getA()).shape.back(), loopsOf(c.part(0, batch)), strides(op.getA()),
+      strides(op.getB()), strides(op.getC()), spell(op.getA()), spell(op.getB()), spell(op.getC()),
+      flag(op.getAccumulate(), spell), epilogueOf(op, spell));
 }
 
 template <class Op> std::string groupedCallOf(Op op, Value result, Spell spell) {
   const graph::Shape a = Layout::of(op.getA()).shape;
-  return render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}},\n{8}, {9}", typeOf(op.getA()),
+  return render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}{10}},\n{8}, {9}", typeOf(op.getA()),
                 typeOf(result), a[0], Layout::of(op.getB()).shape[0],
                 Layout::of(op.getC()).shape[1], a[1], op.getTransposed(), spell(op.getWorkspace()),
-                spell(op.getA()), spell(op.getIndices()));
+                spell(op.getA()), spell(op.getIndices()),
+                op.getImplementationAttr() ? ", " + kindOf(op.getImplementationAttr()) : "");
 }
 
 std::string print(exec::GroupedGemmOp op, Spell spell) {
@@ -62,14 +87,15 @@ std::string windowOf(graph::WindowAttr window) {
 std::string print(exec::ConvolutionOp op, Spell spell) {
   static constexpr std::array names{"Input", "Filter", "Output"};
   const auto computed = static_cast<ptrdiff_t>(op.getComputes());
-  SmallVector<Value> views(op->getOperands());
+  SmallVector<Value> views{op.getInput(), op.getFilter(), op.getOutput()};
   std::rotate(views.begin() + computed, views.begin() + computed + 1, views.end());
   const graph::Shape filter = Layout::of(op.getFilter()).shape;
   return render("step.device->convolution(\n{{{0}, ConvolutionTensor::{1}, {2}, {3}, {4}, "
-                "{5},\n{6}, {7}},\n{8}, {9}, {10});\n",
+                "{5},\n{6}, {7}{11}},\n{8}, {9}, {10});\n",
                 typeOf(op.getInput()), names[computed], Layout::of(op.getInput()).shape[0],
                 filter[0], filter[2], filter[1], windowOf(op.getWindow()), op.getChannelsLast(),
-                spell(views[0]), spell(views[1]), spell(views[2]));
+                spell(views[0]), spell(views[1]), spell(views[2]),
+                op.getImplementationAttr() ? ", " + implementationOf(op, spell) : "");
 }
 
 std::string print(exec::PoolOp op, Spell spell) {
@@ -102,7 +128,18 @@ std::string print(exec::ScanOp op, Spell spell) {
                 spell(op.getSource()), spell(op.getTarget()));
 }
 
-std::string print(exec::AttentionOp op, Spell spell) {
+std::string bandOf(exec::BandAttr band, SpellCoordinate coordinate) {
+  const std::string shift =
+      band.getAxis() ? render(" + Index{{{0}} * {1}", band.getShift(), coordinate(band.getAxis()))
+                     : "";
+  SmallVector<std::string> bounds;
+  for (auto [name, bound] : {std::pair("begin", band.getBegin()), {"end", band.getEnd()}})
+    if (bound)
+      bounds.push_back(render(".{0} = {1}{2}", name, *bound, shift));
+  return braced(bounds);
+}
+
+std::string print(exec::AttentionOp op, Spell spell, SpellCoordinate coordinate) {
   const Layout query = Layout::of(op.getView("query"));
   const size_t batch = op.getBatch();
   const size_t rows = query.shape.size() - batch - 2;
@@ -118,33 +155,42 @@ std::string print(exec::AttentionOp op, Spell spell) {
              (op.getView("draws") ? "!step.isTraining ? 0 : " : "") + single(op.getDropoutAttr()));
   for (const StringRef role :
        {"query", "key", "value", "output", "logSumExp", "keyEnd", "bias", "draws", "outputGradient",
-        "queryGradient", "keyGradient", "valueGradient", "keyBegin", "rowSegment", "keySegment"}) {
+        "queryGradient", "keyGradient", "valueGradient", "keyBegin", "rowSegment", "keySegment",
+        "biasGradient"}) {
     if (const Value view = op.getView(role)) {
       const Layout layout = Layout::of(view);
       call += render(".{0} = {{{1}, {2}, {3}},\n", role, braced(layout.part(0, batch).strides),
                      braced(layout.part(batch, rows).strides), layout.strides[batch + rows]);
     }
   }
+  if (op.getBand())
+    call += render(".band = {0},\n", bandOf(op.getBandAttr(), coordinate));
+  if (op.getSoftCap())
+    call += render(".softCap = {0},\n", single(op.getSoftCapAttr()));
+  if (const exec::ImplementationAttr chosen = op.getImplementationAttr())
+    call += render(".implementation = {0}, .slice = {1},\n", implementationOf(op, spell),
+                   braced(chosen.getSlice()));
   auto pointers = [&](ArrayRef<StringRef> roles) {
-    return braced(llvm::map_to_vector(roles, [&](StringRef role) {
-      return op.getView(role) ? spell(op.getView(role)) : "nullptr";
-    }));
+    return braced(llvm::map_to_vector(
+        roles, [&](StringRef role) { return pointer(op.getView(role), spell); }));
   };
   call += "},\n" + pointers({"query", "key", "value", "keyEnd", "bias", "draws", "output",
                              "logSumExp", "keyBegin", "rowSegment", "keySegment"});
-  if (!op.getView("outputGradient"))
+  if (!op.isGradient())
     return render("step.device->attention({0});\n", call);
-  return render(
-      "step.device->attentionGradient({0},\n{1});\n", call,
-      pointers({"outputGradient", "queryGradient", "keyGradient", "valueGradient", "workspace"}));
+  return render("step.device->attentionGradient({0},\n{1});\n", call,
+                pointers({"outputGradient", "queryGradient", "keyGradient", "valueGradient",
+                          "biasGradient"}));
 }
 } // namespace
 
-std::optional<std::string> printLibraryCall(Operation *op, Spell spell) {
+std::optional<std::string> printLibraryCall(Operation *op, Spell spell,
+                                            SpellCoordinate coordinate) {
   return TypeSwitch<Operation *, std::optional<std::string>>(op)
-      .Case<exec::GemmOp, exec::ScatterOp, exec::ScanOp, exec::AttentionOp, exec::GroupedGemmOp,
+      .Case<exec::GemmOp, exec::ScatterOp, exec::ScanOp, exec::GroupedGemmOp,
             exec::GroupedGemmGradientOp, exec::ConvolutionOp, exec::PoolOp>(
           [&](auto typed) { return print(typed, spell); })
+      .Case([&](exec::AttentionOp attention) { return print(attention, spell, coordinate); })
       .Default([](Operation *) { return std::nullopt; });
 }
 

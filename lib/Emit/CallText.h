@@ -5,9 +5,13 @@
 
 namespace partita::emit {
 
-/// `spell` gives the expression for a view or a host scalar. Null for an op that is no library
-/// call.
-std::optional<std::string> printLibraryCall(mlir::Operation *op,
-                                            llvm::function_ref<std::string(mlir::Value)> spell);
+/// Gives the expression for a view or a host scalar.
+using Spell = llvm::function_ref<std::string(mlir::Value)>;
+/// Gives the expression for the rank's place along a mesh axis.
+using SpellCoordinate = llvm::function_ref<std::string(llvm::StringRef)>;
+
+/// Null for an op that is no library call.
+std::optional<std::string> printLibraryCall(mlir::Operation *op, Spell spell,
+                                            SpellCoordinate coordinate);
 
 } // namespace partita::emit

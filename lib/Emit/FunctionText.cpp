@@ -8,6 +8,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <map>
+#include <set>
 
 using namespace mlir;
 using partita::exec::TransferKind;
@@ -18,6 +19,19 @@ namespace {
 /// Kernels and constants, each defined once however many functions use it.
 class Definitions {
 public:
+  explicit Definitions(ModuleOp module) {
+    const SymbolTable symbols(module);
+    module.walk([&](exec::CallOp call) {
+      if (call.getBatch())
+        batched.insert(symbols.lookup(call.getCallee()));
+    });
+  }
+
+  FailureOr<KernelText> print(exec::KernelOp op) {
+    return printKernel(op, batched.contains(op->getParentOp()),
+                       [&](exec::TableOp op) { return table(op); });
+  }
+
   std::string kernel(const KernelText &kernel, Location location) {
     const auto [entry, isNew] = kernels.try_emplace(
         kernel.members, "kernel_" + identifier(graph::nodeNameOf(location), kernels.size()));
@@ -41,6 +55,8 @@ public:
 private:
   std::map<std::string, std::string> kernels;
   DenseMap<Attribute, std::string> tables;
+  /// The functions whose kernel waits for the rest of its batch.
+  DenseSet<Operation *> batched;
 };
 
 class FunctionPrinter {
@@ -60,7 +76,7 @@ public:
     for (Operation *op = &function.front().front(); !isa<func::ReturnOp>(op);
          op = op->getNextNode()) {
       if (auto call = dyn_cast<exec::CallOp>(op))
-        op = printCalls(call);
+        op = call.getBatch() ? printBatch(call) : printCalls(call);
       else if (failed(printStatement(op)))
         return failure();
     }
@@ -93,6 +109,11 @@ private:
                            : first + " + instance";
   }
 
+  std::string coordinateAlong(StringRef axis) const {
+    return axis == dist::microAxis ? "step.microBatch"
+                                   : render("step.coordinates[{0}]", numbering.axisIndex(axis));
+  }
+
   /// A pointer to a view's first element, or a host scalar.
   std::string spell(Value value) const {
     if (const auto found = names.find(value); found != names.end())
@@ -110,11 +131,7 @@ private:
           return render("step.accumulating({0})",
                         slotOf(test.getAccumulator().getDefiningOp<exec::StateOp>()));
         })
-        .Case([&](exec::CoordinateOp coordinate) {
-          return coordinate.getAxis() == dist::microAxis
-                     ? "step.microBatch"
-                     : render("step.coordinates[{0}]", numbering.axisIndex(coordinate.getAxis()));
-        })
+        .Case([&](exec::CoordinateOp coordinate) { return coordinateAlong(coordinate.getAxis()); })
         .Case([&](exec::PerInstanceOp number) {
           const ArrayRef<int64_t> values = number.getValues();
           return values.size() == 1
@@ -138,7 +155,9 @@ private:
       printStart(start);
     } else if (auto wait = dyn_cast<dist::WaitOp>(op)) {
       text += render("step.device->wait({0});\n", wait.getChannel());
-    } else if (const auto call = printLibraryCall(op, [&](Value value) { return spell(value); })) {
+    } else if (const auto call = printLibraryCall(
+                   op, [&](Value value) { return spell(value); },
+                   [&](StringRef axis) { return coordinateAlong(axis); })) {
       text += *call;
     } else if (!isa<exec::ViewOp, exec::StateOp, exec::TableOp, exec::AccumulatingOp,
                     exec::CoordinateOp, exec::PerInstanceOp>(op)) {
@@ -148,8 +167,7 @@ private:
   }
 
   LogicalResult printLaunch(exec::KernelOp op) {
-    const FailureOr<KernelText> kernel =
-        printKernel(op, [&](exec::TableOp table) { return definitions.table(table); });
+    const FailureOr<KernelText> kernel = definitions.print(op);
     if (failed(kernel))
       return failure();
     text += render("{0}(step, {1}{{{2}});\n",
@@ -158,12 +176,32 @@ private:
     return success();
   }
 
+  /// Returns the last call of the batch.
+  Operation *printBatch(exec::CallOp first) {
+    const std::string before = std::exchange(text, "");
+    llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>> kernels;
+    Operation *last = nullptr;
+    for (auto call = first; call && call.getBatch() == first.getBatch();
+         call = dyn_cast<exec::CallOp>(last->getNextNode())) {
+      exec::KernelOp op =
+          exec::onlyKernelOf(numbering.symbols.lookup<func::FuncOp>(call.getCallee()));
+      // A kernel that cannot be printed fails its own function.
+      if (const FailureOr<KernelText> kernel = definitions.print(op); succeeded(kernel))
+        kernels.insert(definitions.kernel(*kernel, op.getLoc()));
+      last = printCalls(call);
+    }
+    text = before +
+           render("launchTogether<{0}>(step, [&] {{\n{1}});\n", llvm::join(kernels, ", "), text);
+    return last;
+  }
+
   /// Calls for one instance after another become a loop. Returns the last call printed.
   Operation *printCalls(exec::CallOp first) {
     exec::CallOp last = first;
     for (auto next = dyn_cast<exec::CallOp>(last->getNextNode());
          next && next.getCallee() == first.getCallee() && next.getArguments().empty() &&
-         next.getFrame() == first.getFrame() && next.getInstance() == last.getInstance() + 1;
+         next.getFrame() == first.getFrame() && next.getBatch() == first.getBatch() &&
+         next.getInstance() == last.getInstance() + 1;
          next = dyn_cast<exec::CallOp>(last->getNextNode()))
       last = next;
     if (last != first)
@@ -216,7 +254,7 @@ private:
 } // namespace
 
 FailureOr<std::string> printFunctions(ModuleOp module, const Numbering &numbering) {
-  Definitions definitions;
+  Definitions definitions(module);
   std::string blocks;
   std::string entries;
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {

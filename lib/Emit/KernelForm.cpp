@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t longRow = 1 << 16;
 } // namespace
 
-KernelForm::KernelForm(exec::KernelOp kernel)
+KernelForm::KernelForm(exec::KernelOp kernel, bool isBatched)
     : combines(llvm::to_vector(kernel.getBody()->getOps<exec::CombineOp>())),
       rows(ShapedType::getNumElements(kernel.getLoops().take_front(kernel.getOuter()))),
       columns(ShapedType::getNumElements(kernel.getLoops().drop_front(kernel.getOuter()))),
@@ -24,7 +24,7 @@ KernelForm::KernelForm(exec::KernelOp kernel)
     if (auto write = dyn_cast<exec::WriteOp>(op))
       (alongRow.contains(write) ? elementWrites : rowWrites).push_back(write);
   }
-  byColumns = readsAcrossRows();
+  byColumns = isBatched ? !combines.empty() : readsAcrossRows();
   if (byColumns)
     std::swap(rows, columns);
 
@@ -100,7 +100,7 @@ std::optional<Walk> KernelForm::accessOf(Operation *op) const {
     return std::nullopt;
   const Layout walk = Layout::of(view->get());
   return Walk{byColumns ? lineOf(walk) : rowsOf(walk), byColumns ? rowsOf(walk) : lineOf(walk),
-              alignmentOf(view->get()), lookup ? static_cast<int64_t>(lookup.getStride()) : 0,
+              exec::alignmentOf(view->get()), lookup ? static_cast<int64_t>(lookup.getStride()) : 0,
               llvm::divideCeilSigned(exec::viewType(view->get()).getElementTypeBitWidth(), 8)};
 }
 

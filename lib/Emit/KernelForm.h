@@ -7,7 +7,8 @@ namespace partita::emit {
 
 class KernelForm {
 public:
-  explicit KernelForm(exec::KernelOp kernel);
+  /// In a batch, a sum is always shared among blocks.
+  KernelForm(exec::KernelOp kernel, bool isBatched);
 
   /// The loops of a walk that pick a row, and those that run along it.
   [[nodiscard]] exec::Layout rowsOf(const exec::Layout &walk) const { return walk.part(0, outer); }

@@ -38,8 +38,9 @@ StringRef reductionName(graph::Combiner combiner) {
 
 class KernelPrinter {
 public:
-  KernelPrinter(exec::KernelOp kernel, function_ref<std::string(exec::TableOp)> nameOfTable)
-      : kernel(kernel), form(kernel), nameOfTable(nameOfTable) {}
+  KernelPrinter(exec::KernelOp kernel, bool isBatched,
+                function_ref<std::string(exec::TableOp)> nameOfTable)
+      : kernel(kernel), form(kernel, isBatched), isBatched(isBatched), nameOfTable(nameOfTable) {}
 
   FailureOr<KernelText> print() {
     printShape();
@@ -54,7 +55,11 @@ public:
              << "node '" << graph::nodeNameOf(unsupported->getLoc()) << "' needs "
              << unsupported->getName() << " on " << unsupported->getOperand(0).getType()
              << ", which kernels lack";
-    return KernelText{fields + text, form.byColumns ? "launchColumns" : "launchRows", arguments};
+    return KernelText{fields + text,
+                      isBatched        ? "launchInBatch"
+                      : form.byColumns ? "launchColumns"
+                                       : "launchRows",
+                      arguments};
   }
 
 private:
@@ -286,6 +291,7 @@ private:
 
   exec::KernelOp kernel;
   const KernelForm form;
+  bool isBatched;
   function_ref<std::string(exec::TableOp)> nameOfTable;
   /// The parameters of the current pass, by the elements that they stand for.
   llvm::MapVector<std::string, std::string, std::map<std::string, unsigned>> runElements;
@@ -299,9 +305,9 @@ private:
 };
 } // namespace
 
-FailureOr<KernelText> printKernel(exec::KernelOp kernel,
+FailureOr<KernelText> printKernel(exec::KernelOp kernel, bool isBatched,
                                   function_ref<std::string(exec::TableOp)> nameOfTable) {
-  return KernelPrinter(kernel, nameOfTable).print();
+  return KernelPrinter(kernel, isBatched, nameOfTable).print();
 }
 
 } // namespace partita::emit

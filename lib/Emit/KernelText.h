@@ -15,7 +15,7 @@ struct KernelText {
 };
 
 /// `nameOfTable` gives the name of the array that holds a constant.
-mlir::FailureOr<KernelText> printKernel(exec::KernelOp kernel,
+mlir::FailureOr<KernelText> printKernel(exec::KernelOp kernel, bool isBatched,
                                         llvm::function_ref<std::string(exec::TableOp)> nameOfTable);
 
 } // namespace partita::emit

@@ -3,8 +3,6 @@
 
 #include "dialects/Exec/Walks.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace partita::emit {
@@ -21,19 +19,6 @@ int64_t weightOf(const Walk &walk) {
   return walk.elementBytes * (isShared ? 1 : uncached);
 }
 } // namespace
-
-int64_t alignmentOf(Value view) {
-  int64_t alignment = std::gcd(vectorBytes, exec::Layout::of(view).offset);
-  const auto argument = dyn_cast<BlockArgument>(exec::bufferOf(view));
-  if (!argument)
-    return alignment;
-  auto callee = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  for (func::FuncOp caller : callee->getParentOfType<ModuleOp>().getOps<func::FuncOp>())
-    for (exec::CallOp call : caller.getOps<exec::CallOp>())
-      if (call.getCallee() == callee.getSymName())
-        alignment = std::gcd(alignment, alignmentOf(call.getArguments()[argument.getArgNumber()]));
-  return alignment;
-}
 
 bool Runs::suit(const Walk &walk) const {
   const exec::Layout line = walk.columns.collapsed(), rows = walk.rows.collapsed();

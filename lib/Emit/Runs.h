@@ -5,10 +5,6 @@
 
 namespace partita::emit {
 
-/// A number that the view's distance from an aligned address is a multiple of, in elements, whoever
-/// calls its function.
-int64_t alignmentOf(mlir::Value view);
-
 /// A view as a kernel walks it.
 struct Walk {
   exec::Layout rows, columns;

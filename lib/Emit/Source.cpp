@@ -28,6 +28,12 @@ FailureOr<std::string> emitSource(ModuleOp module, Target target, const ProgramL
   if (lacksServers(module))
     return emitError(module.getLoc(), "these workers have no servers attached; for the source of "
                                       "both, use 'partita compile --emit source'");
+  const auto findUnselected = [](exec::AttentionOp op) {
+    return op.getImplementation() ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  if (target != Target::Cpu && module.walk(findUnselected).wasInterrupted())
+    return emitError(module.getLoc(), "attention needs a workspace on a GPU; give the module an "
+                                      "exec.target, and run select-implementations");
   const Numbering numbering(module);
   const FailureOr<std::string> functions = printFunctions(module, numbering);
   if (failed(functions))

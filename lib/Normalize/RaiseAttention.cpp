@@ -80,13 +80,14 @@ private:
     return scaled.value;
   }
 
-  /// Whether `scores` is a contraction under nothing but scales, biases and masks.
+  /// Whether `scores` is a contraction under nothing but scales, a soft cap, biases and masks.
   static bool leadsToProduct(Value scores) {
     Operation *op = scores.getDefiningOp();
     if (!op || !scores.hasOneUse())
       return false;
-    return isa<ContractOp>(op) || (isa<arith::AddFOp, arith::MulFOp, arith::SelectOp>(op) &&
-                                   llvm::any_of(op->getOperands(), leadsToProduct));
+    return isa<ContractOp>(op) ||
+           (isa<arith::AddFOp, arith::MulFOp, arith::SelectOp, math::TanhOp>(op) &&
+            llvm::any_of(op->getOperands(), leadsToProduct));
   }
 
   bool matchScores(Value scores) {
@@ -94,10 +95,17 @@ private:
       return false;
     if (auto product = scores.getDefiningOp<ContractOp>())
       return matchProduct(product);
+    // Only a scale may lie between the product and its cap.
+    if (softCap && !scores.getDefiningOp<arith::MulFOp>())
+      return false;
+    if (auto cap = scores.getDefiningOp<math::TanhOp>()) {
+      softCap = scale;
+      return !trainsBias && matchScores(cap.getOperand());
+    }
     if (auto sum = scores.getDefiningOp<arith::AddFOp>()) {
       const unsigned side = leadsToProduct(sum.getLhs()) ? 0 : 1;
-      return addBias(sourceOf(sum->getOperand(1 - side), scoreLetters)) &&
-             matchScores(sum->getOperand(side));
+      addBias(sourceOf(sum->getOperand(1 - side), scoreLetters));
+      return matchScores(sum->getOperand(side));
     }
     if (auto select = scores.getDefiningOp<arith::SelectOp>()) {
       const std::optional<Mask> mask = maskOf(select, scoreLetters, /*replaces=*/true);
@@ -118,9 +126,8 @@ private:
     return std::nullopt;
   }
 
-  bool addBias(const Source &term) {
-    if (trained.contains(term.value))
-      return false;
+  void addBias(const Source &term) {
+    trainsBias |= trained.contains(term.value);
     auto select = term.value.getDefiningOp<arith::SelectOp>();
     const std::optional<Mask> mask =
         select ? maskOf(select, term.letters, /*replaces=*/false) : std::nullopt;
@@ -128,7 +135,6 @@ private:
       masks.push_back(*mask);
     else
       biases.push_back({b.multiply(term.value, scale), term.letters});
-    return true;
   }
 
   bool matchProduct(ContractOp product) {
@@ -166,6 +172,18 @@ private:
     return sum;
   }
 
+  /// The batch, and then the rows with the positions last, as kernels walk them. Positions are the
+  /// rows that a mask tells apart, or else the most numerous.
+  [[nodiscard]] std::string statisticsOrder(const std::string &letters,
+                                            const Visibility &seen) const {
+    std::string rows = without(letters, key.letters);
+    const auto rank = [&](char name) {
+      return std::pair(has(seen.keyEnd.letters, name), sizeOf(last, name));
+    };
+    llvm::stable_sort(rows, [&](char x, char y) { return rank(x) < rank(y); });
+    return common(letters, key.letters) + rows;
+  }
+
   Value attend(const Visibility &seen) {
     const std::string depth = without(query.letters, scoreLetters);
     const std::string valueDepth = without(value.letters, scoreLetters);
@@ -180,19 +198,21 @@ private:
                                        seen.keyBegin,
                                        seen.rowSegment,
                                        seen.keySegment};
-    Equation fused{{}, {rows + unused[1], rows}, ""};
+    const std::string perRow = statisticsOrder(rows, seen);
+    Equation fused{{}, {rows + unused[1], perRow}, ""};
     for (const Source &operand : operands)
       if (operand.value)
         fused.operands.push_back(operand.letters);
 
     Shape shape = sizesOf(rows, equation.results[0], shapeOf(last));
-    const Type perRow = typeOf(last).clone(shape);
+    const Type statistics = typeOf(last).clone(sizesOf(perRow, rows, shape));
     shape.push_back(shapeOf(operands[2].value).back());
     auto attention = b.create<AttentionOp>(
-        typeOf(last).clone(shape), perRow, fused.canonical().str(), operands[0].value,
+        typeOf(last).clone(shape), statistics, fused.canonical().str(), operands[0].value,
         operands[1].value, operands[2].value, seen.keyEnd.value, seen.bias.value, draws.value,
         seen.keyBegin.value, seen.rowSegment.value, seen.keySegment.value,
-        APFloat(seen.isUniform ? 0 : scale), APFloat(dropout));
+        APFloat(seen.isUniform ? 0 : scale), APFloat(dropout),
+        softCap ? b.getF64FloatAttr(*softCap) : nullptr);
     const Value output = b.reshape(attention.getResult(),
                                    sizesOf(rows + valueDepth, equation.results[0], shapeOf(last)));
     return b.transpose(output, rows + valueDepth, equation.results[0]);
@@ -210,6 +230,8 @@ private:
   SmallVector<Mask> masks;
   SmallVector<Source> biases;
   double scale = 1, dropout = 0;
+  std::optional<double> softCap;
+  bool trainsBias = false;
 };
 
 struct RaiseAttention : impl::RaiseAttentionBase<RaiseAttention> {

@@ -24,6 +24,19 @@ bool feedsHeavyOp(Value value, func::FuncOp function) {
   });
 }
 
+/// Whether the value is a half-precision product with its bias, which a library gives in one call.
+bool isBiasedProduct(Value value) {
+  auto narrow = value.getDefiningOp<arith::TruncFOp>();
+  auto sum = narrow ? narrow.getIn().getDefiningOp<arith::AddFOp>() : nullptr;
+  return sum &&
+         llvm::any_of(sum->getOperands(),
+                      [](Value term) { return term.getDefiningOp<BroadcastOp>() != nullptr; }) &&
+         llvm::any_of(sum->getOperands(), [](Value term) {
+           auto widen = term.getDefiningOp<arith::ExtFOp>();
+           return widen && widen.getIn().getDefiningOp<ContractOp>();
+         });
+}
+
 /// Picks the values of `forward` to save, once `backward` uses them directly.
 class ResidualChooser {
 public:
@@ -75,6 +88,9 @@ private:
   int64_t costOfSaving(Value value) const {
     Operation *op = value.getDefiningOp();
     const int64_t bytes = bytesOf(value.getType());
+    // It wins against the product alone, which would then have to be written too.
+    if (isBiasedProduct(value))
+      return 2 * bytes - 1;
     const bool isInMemory = !op || isHeavy(op) || (!isView(op) && feedsHeavyOp(value, forward));
     return isInMemory ? 2 * bytes : 3 * bytes;
   }

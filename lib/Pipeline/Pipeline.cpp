@@ -63,9 +63,16 @@ LogicalResult lowerToKernels(ModuleOp module, const Plan &plan, const PhaseObser
                              StringRef name) {
   return Passes(module)
       .add(createRepeatElementwise())
+      .add(createSinkViews())
+      .add(createDeferSums())
       .add(createLegalizeLayouts())
+      .add(createDuplicateProducers())
       .add(createFormKernels())
+      .add(createFuseEpilogues())
+      .add(createWriteInPlace())
+      .add(createSelectImplementations())
       .add(createOverlapTransfers({plan.bucketBytes}))
+      .add(createBatchKernels())
       .add(createPlanArena())
       .add(createCheckOrder())
       .run(observer, name);
@@ -90,6 +97,16 @@ SmallVector<AssignShardingsOptions> axesOf(const Job &job, const Plan &plan) {
   axes.push_back({dist::expertAxis.str(), strategy.ep, strategy.zero});
   llvm::erase_if(axes, [](const AssignShardingsOptions &axis) { return axis.size == 1; });
   return axes;
+}
+
+LogicalResult shardAlongAxes(ModuleOp module, const Job &job, const Plan &plan,
+                             const PhaseObserver &observer = {}) {
+  for (const AssignShardingsOptions &axis : axesOf(job, plan))
+    if (failed(
+            Passes(module).add(createAssignShardings(axis)).run(observer, "shard-" + axis.axis)) ||
+        failed(Passes(module).add(createLowerShardings()).simplify().run()))
+      return failure();
+  return success();
 }
 
 void adapt(Passes &passes, const Adaptation &adaptation) {
@@ -180,19 +197,22 @@ LogicalResult chooseResiduals(ModuleOp module, const Plan &plan, const PhaseObse
 
 LogicalResult shardForAnyRecompute(ModuleOp module, const Job &job, const Plan &plan) {
   return failure(failed(Passes(module).add(createChooseResiduals()).run()) ||
-                 failed(shard(module, job, plan)));
+                 failed(shardAlongAxes(module, job, plan)));
 }
 
 LogicalResult shard(ModuleOp module, const Job &job, const Plan &plan,
                     const PhaseObserver &observer) {
-  for (const AssignShardingsOptions &axis : axesOf(job, plan))
-    if (failed(
-            Passes(module).add(createAssignShardings(axis)).run(observer, "shard-" + axis.axis)) ||
-        failed(Passes(module).add(createLowerShardings()).simplify().run()))
-      return failure();
-  if (plan.strategy.schedule != ScheduleKind::ZeroBubble || plan.strategy.pp == 1)
-    return success();
-  return Passes(module).add(createSplitWeightGradients()).add(createPruneCalls()).run();
+  if (failed(shardAlongAxes(module, job, plan, observer)))
+    return failure();
+  // Padding comes first, so that the gradient is hoisted as the matmuls take it.
+  Passes passes(module);
+  passes.add(createPadMatmuls())
+      .add(createHoistLossGradient())
+      .add(createPruneCalls())
+      .add(createCSEPass());
+  if (plan.strategy.schedule == ScheduleKind::ZeroBubble && plan.strategy.pp > 1)
+    passes.add(createSplitWeightGradients()).add(createPruneCalls());
+  return passes.run();
 }
 
 LogicalResult schedule(ModuleOp module, const Job &job, const Plan &plan,

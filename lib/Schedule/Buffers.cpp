@@ -86,13 +86,7 @@ Buffers::Place Buffers::placeOf(Value tensor) {
 }
 
 Value Buffers::view(Value buffer, const Layout &layout) {
-  const MemRefType whole = exec::viewType(buffer);
-  if (whole.getShape() == ArrayRef(layout.shape) && layout.offset == 0 &&
-      layout.strides == rowMajorStrides(layout.shape))
-    return buffer;
-  const auto strides = StridedLayoutAttr::get(b.getContext(), layout.offset, layout.strides);
-  return b.create<exec::ViewOp>(MemRefType::get(layout.shape, whole.getElementType(), strides),
-                                buffer);
+  return exec::createView(b, b.getLoc(), buffer, layout);
 }
 
 Value Buffers::accumulating(Value tensor) {

@@ -87,7 +87,7 @@ private:
     SmallVector<Value> views;
     for (const Value tensor : llvm::concat<Value>(op->getOperands(), op->getResults()))
       views.push_back(buffers.view(tensor));
-    b.create<exec::CallOp>(op.getCallee(), op.getInstance(), views, nullptr);
+    b.create<exec::CallOp>(op.getCallee(), op.getInstance(), views, nullptr, nullptr);
   }
 
   exec::StartOp start(TransferKind kind, ValueRange sources, ValueRange targets, int64_t channel) {

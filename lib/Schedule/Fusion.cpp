@@ -104,7 +104,10 @@ private:
     std::optional<size_t> first;
     for (OpOperand *use : uses)
       first = std::max(first.value_or(0), stepOf.at(use->getOwner()));
-    if (first && joinUser(op, *first, uses))
+    // A lookup that waited for a later kernel would keep its whole table alive until then.
+    const bool mayWait =
+        !isa<GatherOp>(op) || locate(op->getOperand(0)).root.getDefiningOp<LoadOp>();
+    if (first && (mayWait || first == steps.size() - 1) && joinUser(op, *first, uses))
       return;
     if (first == steps.size() - 1 || !joinNeighbour(op))
       addKernel(op);

@@ -3,6 +3,7 @@
 #include "dialects/Graph/Builder.h"
 #include "dialects/Graph/Capture.h"
 #include "partita/Schedule/Passes.h"
+#include "partita/Target/Bands.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -128,7 +129,10 @@ private:
   void legalizeAttention(Operation *op) {
     const Equation equation = equationOf(op);
     const AttentionFactors factors(equation);
+    const ScoreModifiers modifiers(op);
     for (OpOperand &operand : op->getOpOperands()) {
+      if (llvm::is_contained(modifiers.replaced, &operand))
+        continue;
       giveBuffer(operand);
       const bool hasDepth =
           !common(equation.operands[operand.getOperandNumber()], factors.depth + factors.valueDepth)
@@ -146,7 +150,9 @@ private:
       const bool keepsLast = !letters.empty() && letters.back() == equation.results[0].back();
       const bool takesStrides =
           producer && !inlined.contains(operand.get()) &&
-          (isFusible(producer) || (isa<AttentionGradientOp>(producer) && keepsLast));
+          (isFusible(producer) ||
+           (isa<AttentionGradientOp>(producer) && keepsLast &&
+            operand.get() != cast<AttentionGradientOp>(producer).getBiasGradient()));
       if (!takesStrides || !operand.get().hasOneUse())
         copy(operand);
     }
@@ -177,7 +183,9 @@ private:
     std::string kept = equation.results[0];
     int64_t rows = typeOf(op).getNumElements();
     const int64_t elements = typeOf(op.getInput()).getNumElements();
-    if (elements / rows <= longRow || has(kept, all.back()))
+    // A GPU shares a single row among its blocks as it is.
+    if (elements / rows <= longRow || has(kept, all.back()) ||
+        (rows == 1 && exec::targetOf(op).isGpu()))
       return;
     for (const char name : StringRef(without(all, kept)).drop_back().str()) {
       if (rows >= fewRows)

@@ -3,6 +3,7 @@
 
 #include "LibraryForms.h"
 #include "dialects/Graph/ProductFactors.h"
+#include "partita/Target/Bands.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -58,18 +59,25 @@ struct CallLowering {
   template <class Op> void lowerAttention(Op op) {
     const Equation equation = equationOf(op);
     const AttentionFactors factors(equation);
-    // Positions are the rows that a mask tells apart, or else the most numerous. They go innermost.
-    std::string rows = factors.rows;
-    const std::string masked =
-        op.getKeyEnd() ? equation.operands[op.getKeyEndMutable()[0].getOperandNumber()] : "";
-    llvm::stable_sort(rows, [&](char x, char y) {
-      return std::pair(has(masked, x), sizeOf(op, x)) < std::pair(has(masked, y), sizeOf(op, y));
-    });
+    const ScoreModifiers modifiers(op);
+    SmallVector<StringRef> roles;
+    SmallVector<Value> views;
+    const auto add = [&](StringRef role, Value tensor, StringRef letters) {
+      const Buffers::Place place = buffers.placeOf(tensor);
+      Layout layout{{}, {}, place.layout.offset};
+      for (const char name :
+           rowOrderOf(op) + factors.keys + common(letters, factors.depth + factors.valueDepth)) {
+        layout.shape.push_back(sizeOf(op, name));
+        layout.strides.push_back(has(letters, name) ? place.layout.strides[letters.find(name)] : 0);
+      }
+      roles.push_back(role);
+      views.push_back(buffers.view(place.buffer, layout));
+    };
 
     constexpr bool isGradient = std::is_same_v<Op, AttentionGradientOp>;
-    SmallVector<StringRef> roles{"query", "key", "value"};
+    SmallVector<StringRef> ofOperands{"query", "key", "value"};
     if (isGradient)
-      roles.append({"output", "logSumExp", "outputGradient"});
+      ofOperands.append({"output", "logSumExp", "outputGradient"});
     for (auto [role, operand] : {std::pair<StringRef, Value>("keyEnd", op.getKeyEnd()),
                                  {"bias", op.getBias()},
                                  {"draws", op.getDraws()},
@@ -77,30 +85,19 @@ struct CallLowering {
                                  {"rowSegment", op.getRowSegment()},
                                  {"keySegment", op.getKeySegment()}})
       if (operand)
-        roles.push_back(role);
-    roles.append(isGradient
-                     ? SmallVector<StringRef>{"queryGradient", "keyGradient", "valueGradient"}
-                     : SmallVector<StringRef>{"output", "logSumExp"});
-
-    SmallVector<Value> views;
-    for (auto [tensor, letters] :
-         llvm::zip(llvm::concat<Value>(op->getOperands(), op->getResults()),
-                   llvm::concat<const std::string>(equation.operands, equation.results))) {
-      const Buffers::Place place = buffers.placeOf(tensor);
-      Layout layout{{}, {}, place.layout.offset};
-      for (const char name : factors.batch + rows + factors.keys +
-                                 common(letters, factors.depth + factors.valueDepth)) {
-        layout.shape.push_back(sizeOf(op, name));
-        layout.strides.push_back(has(letters, name) ? place.layout.strides[letters.find(name)] : 0);
-      }
-      views.push_back(buffers.view(place.buffer, layout));
-    }
-    if constexpr (isGradient) {
-      roles.push_back("workspace");
-      views.push_back(buffers.temporary(typeOf(op.getLogSumExp())).buffer);
-    }
+        ofOperands.push_back(role);
+    for (auto [role, operand, letters] :
+         llvm::zip(ofOperands, op->getOpOperands(), equation.operands))
+      if (!llvm::is_contained(modifiers.replaced, &operand))
+        add(role, operand.get(), letters);
+    const auto ofResults = isGradient ? SmallVector<StringRef>{"queryGradient", "keyGradient",
+                                                               "valueGradient", "biasGradient"}
+                                      : SmallVector<StringRef>{"output", "logSumExp"};
+    for (auto [role, result, letters] : llvm::zip(ofResults, op->getResults(), equation.results))
+      add(role, result, letters);
     b.create<exec::AttentionOp>(views, b.getStrArrayAttr(roles), factors.batch.size(),
-                                op.getScale(), op.getDropout());
+                                op.getScale(), op.getDropout(), op.getSoftCapAttr(), modifiers.band,
+                                Value(), nullptr);
   }
 
   /// A dense tensor of `op` with one dimension for each run of letters.
@@ -115,7 +112,7 @@ struct CallLowering {
     for (auto [tensor, runs] : llvm::zip(tensorsOf(op), form.tensors))
       views.push_back(viewByRuns(op, tensor, runs));
     b.create<exec::ConvolutionOp>(op.getComputes(), views[0], views[1], views[2], op.getWindow(),
-                                  form.channelsLast);
+                                  form.channelsLast, Value(), nullptr);
   }
 
   template <class Op> void lowerPool(Op op) {
@@ -147,9 +144,10 @@ struct CallLowering {
                            buffers.temporary(RankedTensorType::get(room, b.getI64Type())).buffer};
     if (isGradient)
       b.create<exec::GroupedGemmGradientOp>(views[0], views[1], views[2], views[3], views[4],
-                                            transposed, buffers.accumulating(table));
+                                            transposed, nullptr, buffers.accumulating(table));
     else
-      b.create<exec::GroupedGemmOp>(views[0], views[1], views[2], views[3], views[4], transposed);
+      b.create<exec::GroupedGemmOp>(views[0], views[1], views[2], views[3], views[4], transposed,
+                                    nullptr);
     return success();
   }
 };

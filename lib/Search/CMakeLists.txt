@@ -1,5 +1,5 @@
 partita_library(PartitaSearch
-  SOURCES Candidates.cpp Corrections.cpp Estimator.cpp Knapsack.cpp Layout.cpp Load.cpp Profile.cpp
+  SOURCES Candidates.cpp Corrections.cpp Estimator.cpp Knapsack.cpp Layout.cpp Load.cpp Platform.cpp Profile.cpp
           Profiler.cpp Realize.cpp Refusals.cpp Search.cpp Servers.cpp StageCuts.cpp Standings.cpp
           Steps.cpp Strategies.cpp
   LINK PartitaCost PartitaPipeline)

@@ -31,6 +31,14 @@ std::vector<double> countInFlight(const PipelineShape &shape) {
     copies.push_back(kept.most + cotangentShare * putOff.most);
   return copies;
 }
+
+/// One for each axis, and one for the sums that span several. A compiled plan has the true count.
+int64_t communicatorsOf(const Strategy &strategy) {
+  const int64_t axes = llvm::count_if(
+      std::array{strategy.pp, strategy.dp / strategy.ep, strategy.ep, strategy.cp, strategy.tp},
+      [](int64_t size) { return size > 1; });
+  return axes + (axes > 1 || strategy.pp > 1 ? 1 : 0);
+}
 } // namespace
 
 Layout::Layout(const Platform &platform, const Strategy &strategy, std::vector<int64_t> order)
@@ -51,8 +59,9 @@ Layout::Layout(const Platform &platform, const Strategy &strategy, std::vector<i
       return std::pair(other != device, std::abs(other.fp16Flops - device.fp16Flops));
     });
     classOf.push_back(classes.size());
-    classes.push_back({rank, 1, static_cast<size_t>(kind - kinds.begin()),
-                       static_cast<double>(platform.memoryLimitOf(costs, rank))});
+    classes.push_back(
+        {rank, 1, static_cast<size_t>(kind - kinds.begin()),
+         static_cast<double>(platform.memoryLimitOf(device, communicatorsOf(strategy)))});
   }
 }
 

@@ -2,6 +2,7 @@
 #include "Estimator.h"
 #include "Servers.h"
 #include "Steps.h"
+#include "partita/Cost/Inventory.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -89,7 +90,7 @@ const Memory &Realization::tightest() const {
 
 FailureOr<Realization> realize(const Subject &subject, const Platform &platform, Plan plan,
                                const PhaseObserver &observer) {
-  search::Steps steps(subject);
+  search::Steps steps(subject, platform);
   return search::realize(steps, platform, std::move(plan), observer);
 }
 
@@ -122,8 +123,9 @@ FailureOr<Realization> search::realize(Steps &steps, const Platform &platform, P
   std::vector<Memory> memory;
   const CostModel costs = platform.costModelFor(plan);
   for (const exec::ArenaOp arena : module->getOps<exec::ArenaOp>()) {
-    const int64_t limit = platform.memoryLimitOf(costs, std::ssize(memory));
     const Device &device = costs.deviceOf(std::ssize(memory));
+    const int64_t limit =
+        platform.memoryLimitOf(device, communicatorCountOf(*module, std::ssize(memory)));
     memory.emplace_back(memoryOf(arena, symbols, device.isGpu)).limit = limit;
     if (device.isGpu && platform.devicesLimitMemory)
       memory.back().hostLimit = device.hostBytes;
@@ -136,6 +138,7 @@ FailureOr<Realization> search::realize(Steps &steps, const Platform &platform, P
     return real;
 
   real.servers = step.clone();
+  real.servers.get()->setAttr(exec::targetName, exec::TargetAttr::forCpu(step.getContext()));
   real.serverCount = job.sync.servers;
   if (failed(scheduleServers(*real.servers, job, real.plan, observer)))
     return failure();

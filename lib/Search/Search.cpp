@@ -270,7 +270,7 @@ std::optional<Outcome> searchQuietly(Steps &steps, const Platform &platform, con
 
 FailureOr<Outcome> findPlan(const Subject &subject, const Platform &platform,
                             const Request &request) {
-  Steps steps(subject);
+  Steps steps(subject, platform);
   const std::vector<Strategy> strategies = strategiesWithin(request, subject, platform);
   const bool hasChoice =
       strategies.size() > 1 ||

@@ -26,6 +26,7 @@ ModuleOp Steps::get(const Strategy &strategy, int64_t granularity) {
   const auto [forward, isNewForward] = prepared.try_emplace(variant);
   if (isNewForward) {
     forward->second = ModuleOp(subject.normalized).clone();
+    forward->second.get()->setAttr(exec::targetName, target);
     if (failed(prepareForward(*forward->second, subject.job, strategy)))
       forward->second = nullptr;
   }

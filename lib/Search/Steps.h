@@ -8,7 +8,8 @@ namespace partita::search {
 /// Builds each variant of the step once, however many plans start from it.
 class Steps {
 public:
-  explicit Steps(const Subject &subject) : subject(subject) {}
+  Steps(const Subject &subject, const Platform &platform)
+      : subject(subject), target(platform.target(subject.normalized->getContext())) {}
 
   /// The stages that the strategy's chain is cut for.
   static int64_t granularityOf(const Strategy &strategy);
@@ -22,6 +23,7 @@ private:
   /// The kind of attention, and `ep`.
   using Variant = std::pair<AttentionKind, int64_t>;
 
+  exec::TargetAttr target;
   std::map<Variant, mlir::OwningOpRef<mlir::ModuleOp>> prepared;
   std::map<std::pair<Variant, int64_t>, mlir::OwningOpRef<mlir::ModuleOp>> built;
 };

@@ -11,6 +11,7 @@ public:
   Cotangents(Builder &builder, const llvm::DenseSet<mlir::Value> &trained)
       : b(builder), trained(trained) {}
 
+  [[nodiscard]] bool isNeeded(mlir::Value value) const { return trained.contains(value); }
   /// Adds to a value's cotangent. `term` is only built if the value needs one.
   void add(mlir::Value value, llvm::function_ref<mlir::Value()> term);
   /// Adds the cotangent of a slice to that of its operand. Slices that tile it need no zeros.

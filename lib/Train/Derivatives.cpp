@@ -134,10 +134,13 @@ private:
     to(0, [&] { return b.cast(g, elementTypeOf(x(0))); });
   }
 
-  /// A weight's gradient comes straight from the contraction's wide sums, and is never rounded.
+  /// A weight's gradient comes straight from the wide sums behind it, and is never rounded.
   void rule(arith::TruncFOp) {
     to(0, [&]() -> Value {
       Operation *product = g.getDefiningOp();
+      if (auto narrow = dyn_cast_if_present<arith::TruncFOp>(product);
+          narrow && x(0).getDefiningOp<LoadOp>() && narrow.getIn().getType() == x(0).getType())
+        return narrow.getIn();
       if (!isa_and_present<ContractOp, GroupedContractGradientOp>(product) ||
           !x(0).getDefiningOp<LoadOp>() || !elementTypeOf(x(0)).isF32())
         return b.cast(g, elementTypeOf(x(0)));
@@ -312,13 +315,27 @@ private:
         equation.operands, {equation.operands.begin(), equation.operands.begin() + 3}, ""};
     backward.operands.insert(backward.operands.begin() + 3,
                              {equation.results[0], equation.results[1], equation.results[0]});
+    const std::string scores = equation.results[1] + AttentionFactors(equation).keys;
+    Type perScore;
+    if (attention.getBias() && cotangents.isNeeded(attention.getBias())) {
+      backward.results.push_back(scores);
+      perScore = typeOf(attention.getBias()).clone(llvm::map_to_vector(scores, [&](char name) {
+        return sizeOf(op, name);
+      }));
+    }
     auto gradient = b.create<AttentionGradientOp>(
-        x(0).getType(), x(1).getType(), x(2).getType(), backward.canonical().str(), x(0), x(1),
-        x(2), y, attention.getLogSumExp(), g, attention.getKeyEnd(), attention.getBias(),
+        x(0).getType(), x(1).getType(), x(2).getType(), perScore, backward.canonical().str(), x(0),
+        x(1), x(2), y, attention.getLogSumExp(), g, attention.getKeyEnd(), attention.getBias(),
         attention.getDraws(), attention.getKeyBegin(), attention.getRowSegment(),
-        attention.getKeySegment(), attention.getScale(), attention.getDropout());
+        attention.getKeySegment(), attention.getScale(), attention.getDropout(),
+        attention.getSoftCapAttr());
     for (const unsigned index : {0, 1, 2})
       to(index, [&] { return gradient.getResult(index); });
+    for (OpOperand &bias : attention.getBiasMutable())
+      to(bias.getOperandNumber(), [&] {
+        return b.reduce(Combiner::Add, gradient.getBiasGradient(), scores,
+                        equation.operands[bias.getOperandNumber()]);
+      });
   }
 
   Operation *op;

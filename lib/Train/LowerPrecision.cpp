@@ -12,7 +12,30 @@ namespace partita {
 #include "partita/Train/Passes.h.inc"
 
 namespace {
+/// The bias of a linear layer is part of it, as under PyTorch's autocast: it has the half type, and
+/// so has the sum. That is what a library's epilogue computes.
+void includeBias(Type half, ContractOp product) {
+  auto sum = product->hasOneUse() ? dyn_cast<arith::AddFOp>(*product->user_begin()) : nullptr;
+  if (!sum)
+    return;
+  OpOperand &operand = sum->getOpOperand(sum.getLhs() == product ? 1 : 0);
+  const std::string letters = firstLetters(rankOf(sum));
+  const Source bias = sourceOf(operand.get(), letters);
+  if (!bias.value.getDefiningOp<LoadOp>() || bias.letters.empty() || bias.letters == letters ||
+      !StringRef(letters).ends_with(bias.letters))
+    return;
+  Builder b = Builder::before(sum);
+  const auto rounded = [&](Value value) { return b.cast(b.cast(value, half), b.getF32Type()); };
+  operand.set(b.broadcast(rounded(bias.value), bias.letters, letters, shapeOf(sum)));
+  b.setInsertionPointAfter(sum);
+  const Value result = rounded(sum);
+  sum.getResult().replaceAllUsesExcept(result,
+                                       result.getDefiningOp()->getOperand(0).getDefiningOp());
+}
+
 void computeIn(Type half, Operation *op) {
+  if (auto product = dyn_cast<ContractOp>(op))
+    includeBias(half, product);
   Builder b = Builder::before(op);
   for (OpOperand &operand : op->getOpOperands().take_front(3))
     if (isFloat(operand.get()))

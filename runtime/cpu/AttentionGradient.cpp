@@ -80,14 +80,17 @@ private:
   }
 
   void runKeys(Range keys) {
-    thread_local MatrixBuffer buffer;
+    thread_local MatrixBuffer buffer, capBuffer;
     buffer.reserve(AttentionTiles::tileRows * AttentionTiles::tileKeys);
     const auto [first, count] = keys;
-    const Matrix<float> weights = tiles.scores(keys);
+    const Matrix<float> capSlopes =
+        capBuffer.shape(call.softCap > 0 ? outputGradient.rows : 0, count);
+    const Matrix<float> weights = tiles.scores(keys, &capSlopes);
     const Matrix<float> slopes = buffer.shape(weights.rows, count);
     multiply(outputGradient, tiles.values.rowRange(first, count).transposed(), slopes, false);
     for (Index row = 0; row < weights.rows; ++row)
-      differentiateSoftmax(row, keys, &weights(row, 0), &slopes(row, 0));
+      differentiateSoftmax(row, keys, &weights(row, 0), &slopes(row, 0),
+                           call.softCap > 0 ? &capSlopes(row, 0) : nullptr);
     multiply(weights.transposed(), outputGradient, valueGradient.rowRange(first, count), true);
     multiply(slopes, tiles.keys.rowRange(first, count), queryGradient, true);
     multiply(slopes.transposed(), tiles.queries, keyGradient.rowRange(first, count), true);
@@ -95,15 +98,24 @@ private:
 
   /// Turns a row's scores into the weights that the forward pass used, and the gradients of those
   /// weights into the gradients of the unscaled scores.
-  void differentiateSoftmax(Index row, Range keys, float *weights, float *slopes) const {
+  void differentiateSoftmax(Index row, Range keys, float *weights, float *slopes,
+                            const float *capSlopes) const {
     const RowState state = rows[row];
     const float scale = call.scale;
     const Index width = tiles.activeWidth(row, keys), length = roundUp(keys.count, vectorLength);
     tiles.drop(slopes, row, keys.first, width);
     forEach(width, [&](Index key) {
       weights[key] = math::exp(weights[key] - state.shift) * state.factor;
-      slopes[key] = weights[key] * (slopes[key] - state.meanGradient) * scale;
+      slopes[key] = weights[key] * (slopes[key] - state.meanGradient);
     });
+    if (gradients.bias) {
+      float *target = gradients.bias + tiles.rowOffset(call.biasGradient, row);
+      for (Index key = 0; key < lesser(width, keys.count); ++key)
+        target[(keys.first + key) * call.biasGradient.key] = slopes[key];
+    }
+    if (capSlopes)
+      forEach(width, [&](Index key) { slopes[key] *= capSlopes[key]; });
+    forEach(width, [&](Index key) { slopes[key] *= scale; });
     tiles.drop(weights, row, keys.first, width);
     std::fill(weights + width, weights + length, 0.0F);
     std::fill(slopes + width, slopes + length, 0.0F);
@@ -120,6 +132,9 @@ private:
 
 void attentionGradient(const Attention &call, const AttentionOperands &operands,
                        const AttentionGradients &gradients) {
+  // The scores that are hidden are not visited.
+  if (gradients.bias)
+    std::fill_n(gradients.bias, pointCount(call.batch) * pointCount(call.rows) * call.keys, 0.0F);
   const Index grain =
       divideUp(AttentionTiles::grain(call), greater(AttentionTiles::rowTileCount(call), 1));
   forRanges(pointCount(call.batch), grain, [&](Index begin, Index end) {

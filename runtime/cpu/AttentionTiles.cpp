@@ -3,6 +3,7 @@
 
 #include "Elements.h"
 #include "LoopNest.h"
+#include "partita/runtime/cpu/Math.h"
 
 #include <algorithm>
 #include <span>
@@ -88,6 +89,9 @@ AttentionTiles::Sight AttentionTiles::sightOf(Index row) {
       lastSegment = findSegment(segment);
     sight = *lastSegment;
   }
+  const Index position = positionOf(call, firstRow + row);
+  sight.begin = greater(sight.begin, position + call.band.begin);
+  sight.end = lesser(sight.end, position + call.band.end);
   if (operands.keyBegin)
     sight.begin = greater(sight.begin, operands.keyBegin[rowOffset(call.keyBegin, row)]);
   if (operands.keyEnd)
@@ -145,19 +149,32 @@ void AttentionTiles::storeKeys(Matrix<const float> rows, void *tensor,
   store(call.type, tensor, [&](Index key) { return keyOffset(strides, key); }, rows);
 }
 
-Matrix<float> AttentionTiles::scores(Range keyTile) const {
+Matrix<float> AttentionTiles::scores(Range keyTile, const Matrix<float> *capSlopes) const {
   thread_local MatrixBuffer buffer;
   buffer.reserve(tileRows * tileKeys);
   const Matrix<float> tile = buffer.shape(rowCount, keyTile.count);
   multiply(queries, keys.rowRange(keyTile.first, keyTile.count).transposed(), tile, false,
            call.scale);
   for (Index row = 0; row < rowCount; ++row) {
+    if (call.softCap > 0)
+      cap(&tile(row, 0), capSlopes ? &(*capSlopes)(row, 0) : nullptr, activeWidth(row, keyTile));
     if (operands.bias)
       addBias(&tile(row, 0), row, keyTile.first,
               std::clamp<Index>(sights[row].end - keyTile.first, 0, keyTile.count));
     hideKeys(&tile(row, 0), sights[row], keyTile);
   }
   return tile;
+}
+
+void AttentionTiles::cap(float *rowScores, float *slopes, Index count) const {
+  const float limit = call.softCap, inverse = 1 / limit;
+  forEach(count, [&](Index key) { rowScores[key] = limit * math::tanh(rowScores[key] * inverse); });
+  if (slopes)
+    forEach(count, [&](Index key) {
+      const float share = rowScores[key] * inverse;
+      // What lies past the last key may be anything.
+      slopes[key] = isNotANumber(share) ? 0 : 1 - share * share;
+    });
 }
 
 void AttentionTiles::hideKeys(float *rowScores, const Sight &sight, Range keyTile) const {

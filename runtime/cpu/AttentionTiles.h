@@ -42,8 +42,9 @@ public:
       body(tile);
   }
 
-  /// Scaled and biased. Within a row's `activeWidth`, hidden keys and padding score -inf.
-  [[nodiscard]] Matrix<float> scores(Range keyTile) const;
+  /// Scaled and biased. Within a row's `activeWidth`, hidden keys and padding score -inf. A soft
+  /// cap leaves its slopes in `capSlopes`.
+  [[nodiscard]] Matrix<float> scores(Range keyTile, const Matrix<float> *capSlopes = nullptr) const;
   /// The whole vectors at the start of a row of `scores` that hold all its visible keys.
   [[nodiscard]] Index activeWidth(Index row, Range keyTile) const;
   /// Applies a row's dropout to the first `width` of `numbers`, one for each key from `firstKey`.
@@ -64,6 +65,7 @@ private:
   Sight sightOf(Index row);
   [[nodiscard]] Sight findSegment(Index segment) const;
   [[nodiscard]] Range keyTileFrom(Index key) const;
+  void cap(float *rowScores, float *slopes, Index count) const;
   void hideKeys(float *rowScores, const Sight &sight, Range keyTile) const;
   Matrix<float> loadKeys(const void *tensor, const AttentionStrides &strides, Index depth,
                          MatrixBuffer &buffer) const;

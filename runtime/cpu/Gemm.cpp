@@ -3,6 +3,7 @@
 #include "Operations.h"
 #include "PackedProduct.h"
 #include "TileProduct.h"
+#include "partita/runtime/cpu/Math.h"
 
 namespace partita::runtime::cpu {
 namespace {
@@ -47,9 +48,28 @@ void multiplyBatch(const Gemm &call, const T *a, const T *b, Result *c, Tile til
   });
 }
 
-} // namespace
+/// Only a program that was planned for GPUs has one. The product has been rounded by now.
+template <class T> void applyEpilogue(const Gemm &call, T *c) {
+  const auto *bias = static_cast<const T *>(call.epilogue.bias);
+  auto *saved = static_cast<T *>(call.epilogue.preActivation);
+  const EpilogueFunction activation = call.epilogue.activation;
+  const auto tanh = [](float x) { return math::tanh(x); };
+  forRanges(call.m, grainFor(call.n), [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row)
+      for (Index column = 0, at = row * call.c.row; column < call.n; ++column, ++at) {
+        const float sum = static_cast<float>(c[at]) + (bias ? static_cast<float>(bias[column]) : 0);
+        if (activation == EpilogueFunction::GeluGradient) {
+          c[at] = T(sum * geluSlope(static_cast<float>(saved[at]), tanh));
+          continue;
+        }
+        if (saved)
+          saved[at] = T(sum);
+        c[at] = T(activation == EpilogueFunction::Gelu ? gelu(sum, tanh) : sum);
+      }
+  });
+}
 
-void gemm(const Gemm &call, const void *a, const void *b, void *c, bool accumulate) {
+void multiplyMatrices(const Gemm &call, const void *a, const void *b, void *c, bool accumulate) {
   if (call.m == 0 || call.n == 0)
     return;
 #ifdef PARTITA_PACKED_PRODUCT
@@ -65,6 +85,16 @@ void gemm(const Gemm &call, const void *a, const void *b, void *c, bool accumula
                   [&](auto... tiles) { multiplyTile<T, Result>(tiles..., accumulate); });
   });
   checkProducts();
+}
+
+} // namespace
+
+void gemm(const Gemm &call, const void *a, const void *b, void *c, bool accumulate) {
+  using enum ElementType;
+  multiplyMatrices(call, a, b, c, accumulate);
+  if (call.epilogue.bias || call.epilogue.activation != EpilogueFunction::None)
+    withStorageType<F32, F16, BF16>("an epilogue", call.resultType,
+                                    [&]<class T>(T) { applyEpilogue(call, static_cast<T *>(c)); });
 }
 
 } // namespace partita::runtime::cpu

@@ -5,13 +5,6 @@
 
 namespace partita::runtime::cpu {
 
-inline Index pointCount(const Loops &loops) {
-  Index count = 1;
-  for (int loop = 0; loop < loops.count; ++loop)
-    count *= loops.sizes[loop];
-  return count;
-}
-
 inline Index offsetOf(const Loops &loops, Index point, const PerLoop &strides) {
   Index offset = 0;
   for (int loop = loops.count - 1; loop > 0; --loop) {

@@ -1,35 +1,25 @@
-// Attention through cuDNN's fused kernels, or through the tiled kernel where those do not serve.
+// Hands an attention to the implementation that the compiler chose for it.
 #pragma once
 
-#include "Cudnn.h"
-
-#include <map>
+#include "CudnnAttention.h"
 
 namespace partita::runtime::cuda {
 
-class Queue;
-
-/// What a mask holds is known only on the GPU. So a kernel checks each sample's against what cuDNN
-/// is told, and the tiled kernel then computes again just the samples that failed.
 class Attender {
 public:
-  explicit Attender(Cudnn &cudnn) : cudnn(cudnn) {}
+  explicit Attender(Cudnn &cudnn) : library(cudnn) {}
 
-  /// Forward if `gradients.output` is null. Returns whether cuDNN took part.
-  bool attend(Queue &queue, const Attention &call, const AttentionOperands &operands,
+  /// Throws if the implementation cannot run here.
+  void prepare(const Attention &call, bool isBackward);
+  /// Forward if `gradients.output` is null.
+  void attend(Queue &queue, const Attention &call, const AttentionOperands &operands,
               const AttentionGradients &gradients);
 
+  /// The compiler's choice, unless `--no-cudnn` overrides it.
+  static Implementation::Kind kindOf(const Attention &call);
+
 private:
-  /// cuDNN's workspace grows with samples and heads, so it may have to take a few at a time.
-  struct Slicing {
-    AttentionGraph slice;
-    Engine engine;
-  };
-
-  const Slicing *slicingFor(Queue &queue, const AttentionGraph &whole);
-
-  Cudnn &cudnn;
-  std::map<AttentionGraph, std::optional<Slicing>> slicings;
+  CudnnAttention library;
 };
 
 } // namespace partita::runtime::cuda

@@ -1,4 +1,5 @@
-// The forward pass of attention, for any head size. A block takes a tile of rows through the keys
+// The forward pass of attention without tensor cores, for any type and head size.
+// A block takes a tile of rows through the keys
 // that they see, with a running maximum and total, so the scores never leave its registers.
 #include "AttentionBlock.cuh"
 #include "Operations.h"
@@ -34,8 +35,6 @@ PARTITA_DEVICE void absorbKeys(const AttentionBlock &block, int i, RunningSoftma
 
 __global__ void __launch_bounds__(tileThreads)
     attendToKeys(const __grid_constant__ AttentionArguments arguments) {
-  if (arguments.skipsBlock())
-    return;
   AttentionBlock block(arguments);
   const Attention &call = block.call;
   const Sight sight = block.selectRows(block.ownFirst);
@@ -66,10 +65,8 @@ __global__ void __launch_bounds__(tileThreads)
 
 } // namespace
 
-void attention(Queue &queue, const Attention &call, const AttentionOperands &operands,
-               const int *onlySamples) {
-  launchAttention(queue, attendToKeys, call, operands, {}, onlySamples, pointCount(call.rows),
-                  call.valueDepth);
+void attention(Queue &queue, const Attention &call, const AttentionOperands &operands) {
+  launchAttention(queue, attendToKeys, call, operands, {}, pointCount(call.rows), call.valueDepth);
 }
 
 } // namespace partita::runtime::cuda

@@ -1,4 +1,4 @@
-// What a block of the attention kernels knows about its current tile of rows and of keys.
+// What a block of the scalar attention kernels knows about its current tile of rows and of keys.
 #pragma once
 
 #include "Loops.cuh"
@@ -16,13 +16,6 @@ struct AttentionArguments {
   Index rowCount;
   /// The grid is [batch, tiles, strips]: a block writes 64 columns of a tile of rows or keys.
   Index tiles, strips;
-  /// Null, or a flag for each point of the batch's first loop, of which there are then two.
-  const int *onlySamples;
-
-  [[nodiscard]] PARTITA_DEVICE bool skipsBlock() const {
-    return onlySamples != nullptr &&
-           onlySamples[blockIdx.x / strips / tiles / call.batch.sizes[1]] == 0;
-  }
 };
 
 /// A block's shared memory. The arrays have an entry for each row or key of the current tiles.
@@ -127,7 +120,13 @@ public:
         operands.bias == nullptr
             ? 0
             : operands.bias[shared.biasStarts[row] + (firstKey + key) * call.bias.key];
-    return std::fma(dotProduct, call.scale, bias);
+    return call.softCap > 0 ? std::fma(cappedShare(dotProduct), call.softCap, bias)
+                            : std::fma(dotProduct, call.scale, bias);
+  }
+
+  /// Of the soft cap, from -1 to 1.
+  [[nodiscard]] PARTITA_DEVICE float cappedShare(float dotProduct) const {
+    return call.softCap > 0 ? std::tanh(dotProduct * call.scale / call.softCap) : 0;
   }
 
   /// What dropout multiplies a probability by.
@@ -181,11 +180,14 @@ private:
     shared.draws[row] = 0;
     if (row >= rows)
       return;
-    shared.keyEnds[row] = operands.keyEnd == nullptr
-                              ? call.keys
-                              : clamp(operands.keyEnd[rowOffset(call.keyEnd, row)], 0, call.keys);
+    const Index position = positionOf(call, firstRow + row);
+    Index begin = position + call.band.begin, end = position + call.band.end;
     if (operands.keyBegin != nullptr)
-      shared.keyBegins[row] = clamp(operands.keyBegin[rowOffset(call.keyBegin, row)], 0, call.keys);
+      begin = maximum(begin, operands.keyBegin[rowOffset(call.keyBegin, row)]);
+    if (operands.keyEnd != nullptr)
+      end = minimum(end, operands.keyEnd[rowOffset(call.keyEnd, row)]);
+    shared.keyBegins[row] = clamp(begin, 0, call.keys);
+    shared.keyEnds[row] = clamp(end, 0, call.keys);
     if (operands.rowSegment != nullptr)
       shared.rowSegments[row] = operands.rowSegment[rowOffset(call.rowSegment, row)];
     shared.queryStarts[row] = rowOffset(call.query, row);
@@ -212,12 +214,11 @@ PARTITA_DEVICE float normalizerOf(float total) { return total == 0 ? 0 : 1 / tot
 /// Starts a block for each tile of `extent` rows or keys and each strip of `width` columns.
 inline void launchAttention(Queue &queue, void (*kernel)(AttentionArguments), const Attention &call,
                             const AttentionOperands &operands, const AttentionGradients &gradients,
-                            const int *onlySamples, Index extent, Index width) {
+                            Index extent, Index width) {
   const Index tiles = divideUp(extent, tileSize), strips = divideUp(width, tileSize);
   launch(queue, kernel,
          {pointCount(call.batch) * tiles * strips, tileThreads, sizeof(AttentionScratch)},
-         AttentionArguments{call, operands, gradients, pointCount(call.rows), tiles, strips,
-                            onlySamples});
+         AttentionArguments{call, operands, gradients, pointCount(call.rows), tiles, strips});
 }
 
 } // namespace partita::runtime::cuda

@@ -1,5 +1,6 @@
-// The backward pass of attention. One kernel owns tiles of rows and another tiles of keys. Both
-// compute the scores again, which is the price of summing each gradient in one place, in one order.
+// The backward pass of scalar attention. One kernel owns tiles of rows and another tiles of keys.
+// Both compute the scores again, which is the price of summing each gradient in one place, in one
+// order.
 //
 // Next to a huge bias, as in a row masked by the lowest float, the stored log-sum-exp has lost the
 // logarithm to rounding. So the first kernel sums each row's weights again, and leaves the factor
@@ -26,7 +27,8 @@ PARTITA_DEVICE void computeMeanGradients(const AttentionBlock &block) {
 }
 
 PARTITA_DEVICE float &storedNormalizer(const AttentionBlock &block, int row) {
-  return block.gradients.workspace[block.point * block.rowCount + block.firstRow + row];
+  return static_cast<float *>(
+      block.call.implementation.workspace)[block.point * block.rowCount + block.firstRow + row];
 }
 
 /// What one row and one key contribute, all before normalisation.
@@ -41,14 +43,14 @@ PARTITA_DEVICE Contribution contributionOf(const AttentionBlock &block, int row,
     return {};
   const float weight = std::exp(score - block.shared.logSumExps[row]);
   const float keep = block.keepFactor(row, key);
+  const float capped = block.cappedShare(queryDotKey);
   return {weight, weight * keep,
-          weight * (keep * gradientDotValue - block.shared.meanGradients[row])};
+          weight * (keep * gradientDotValue - block.shared.meanGradients[row]) *
+              (1 - capped * capped)};
 }
 
 __global__ void __launch_bounds__(tileThreads)
     differentiateRows(const __grid_constant__ AttentionArguments arguments) {
-  if (arguments.skipsBlock())
-    return;
   AttentionBlock block(arguments);
   const Attention &call = block.call;
   TilePair &tiles = block.shared.tiles;
@@ -87,8 +89,6 @@ __global__ void __launch_bounds__(tileThreads)
 /// Works on transposed tiles: a fragment's rows are keys.
 __global__ void __launch_bounds__(tileThreads)
     differentiateKeys(const __grid_constant__ AttentionArguments arguments) {
-  if (arguments.skipsBlock())
-    return;
   AttentionBlock block(arguments);
   const Attention &call = block.call;
   TilePair &tiles = block.shared.tiles;
@@ -110,6 +110,10 @@ __global__ void __launch_bounds__(tileThreads)
           contributionOf(block, row, tileRow(i), weights.at[i][j], slopes.at[i][j]);
       weights.at[i][j] = part.keptWeight * block.shared.normalizers[row];
       slopes.at[i][j] = part.scoreGradient * block.shared.normalizers[row];
+      if (block.gradients.bias != nullptr && block.firstColumn == 0 && part.weight != 0)
+        block.gradients.bias[block.rowOffset(call.biasGradient, row) +
+                             (block.firstKey + tileRow(i)) * call.biasGradient.key] =
+            slopes.at[i][j];
     });
     addWeighted(tiles, valueGradient, weights, block.outputGradientPanel(), block.firstColumn);
     addWeighted(tiles, keyGradient, slopes, block.queryPanel(), block.firstColumn);
@@ -129,10 +133,10 @@ __global__ void __launch_bounds__(tileThreads)
 } // namespace
 
 void attentionGradient(Queue &queue, const Attention &call, const AttentionOperands &operands,
-                       const AttentionGradients &gradients, const int *onlySamples) {
-  launchAttention(queue, differentiateRows, call, operands, gradients, onlySamples,
-                  pointCount(call.rows), call.depth);
-  launchAttention(queue, differentiateKeys, call, operands, gradients, onlySamples, call.keys,
+                       const AttentionGradients &gradients) {
+  launchAttention(queue, differentiateRows, call, operands, gradients, pointCount(call.rows),
+                  call.depth);
+  launchAttention(queue, differentiateKeys, call, operands, gradients, call.keys,
                   maximum(call.depth, call.valueDepth));
 }
 

@@ -2,9 +2,6 @@
 #
 # nvcc runs as a plain command, and CMake's CUDA language stays off: that would have to be enabled
 # by every project above this one, with or without a toolkit.
-set(PARTITA_CUDA_ARCHITECTURES "80;90" CACHE STRING
-  "The GPUs to build code for, oldest first. Later GPUs compile the PTX of the last.")
-
 include(../cmake/FindCudaLibraries.cmake)
 
 # Goes on without CUDA where there is another target to build.
@@ -22,12 +19,22 @@ elseif(NOT (PARTITA_NCCL_INCLUDE_DIR AND PARTITA_NCCL_LIBRARY))
   partita_lacks(NCCL NCCL_ROOT)
 endif()
 
+set(architectures 75 80 90)
+if(CUDAToolkit_VERSION VERSION_LESS 13)
+  list(PREPEND architectures 70)
+endif()
+set(PARTITA_CUDA_ARCHITECTURES "${architectures}" CACHE STRING
+  "The GPUs to build code for, oldest first. Later GPUs compile the PTX of the last.")
+
 set(kernelSources
   Attention.cu
   AttentionGradient.cu
-  AttentionStaging.cu
   Convolution.cu
+  FlashAttention.cu
+  FlashAttentionGradient.cu
+  FlashAttentionTiles.cu
   GroupedGemm.cu
+  PartialGradients.cu
   Pooling.cu
   Scan.cu
   Scatter.cu
@@ -40,11 +47,12 @@ list(REMOVE_DUPLICATES toolkitHeaders)
 # The real target and the emulated one link these same objects.
 add_library(partita_runtime_cuda_host OBJECT
   Attender.cpp
-  AttentionLoops.cpp
   Communicators.cpp
   Convolver.cpp
   CudaDevice.cpp
+  CudnnAttention.cpp
   Entry.cpp
+  LibraryCalls.cpp
   Multiplier.cpp
   Offloader.cpp
   Queue.cpp
@@ -67,6 +75,10 @@ if(NOT (PARTITA_CUDNN_INCLUDE_DIR AND PARTITA_CUDNN_LIBRARY))
   partita_lacks("cuDNN (9 or later)" CUDNN_ROOT)
 elseif(NOT PARTITA_CUDNN_FRONTEND_DIR)
   partita_lacks("cuDNN's frontend" PARTITA_CUDNN_FRONTEND_DIR)
+endif()
+
+if(70 IN_LIST PARTITA_CUDA_ARCHITECTURES AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+  message(FATAL_ERROR "CUDA 13 has no code for a V100. Set CUDAToolkit_ROOT to a CUDA 12.")
 endif()
 
 # nvcc refuses recent versions of Clang, so it gets the GCC that lies beside one.

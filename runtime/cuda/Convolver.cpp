@@ -3,11 +3,11 @@
 #include "Convolver.h"
 
 #include "Operations.h"
-#include "Queue.h"
+#include "Resources.h"
 #include "Settings.h"
+#include "partita/runtime/cuda/Launch.h"
 
 #include <algorithm>
-#include <format>
 #include <numeric>
 
 namespace partita::runtime::cuda {
@@ -34,23 +34,7 @@ StridedShape denseShape(Index outer, Index channels, const Extents &sides, bool 
   return shape;
 }
 
-/// cuDNN derives the output's size from the padding, which must not be negative. Most of its
-/// engines want the same on both ends.
-std::optional<Extents> paddingAfter(const ConvolutionGraph &graph) {
-  Extents after;
-  for (std::size_t side = 0; side < graph.stride.size(); ++side) {
-    const Index before = graph.paddingBefore[side];
-    const Index least = (graph.output.sizes[2 + side] - 1) * graph.stride[side] +
-                        (graph.filter.sizes[2 + side] - 1) * graph.dilation[side] + 1 -
-                        graph.input.sizes[2 + side] - before;
-    after.push_back(std::clamp(before, least, least + graph.stride[side] - 1));
-    if (before < 0 || after.back() < 0)
-      return std::nullopt;
-  }
-  return after;
-}
-
-std::optional<ConvolutionGraph> graphOf(const Convolution &call, Index alignment) {
+ConvolutionGraph graphOf(const Convolution &call, Index alignment) {
   const Window &window = call.window;
   const Index outputChannels = call.groups * call.outputChannels;
   ConvolutionGraph graph{
@@ -66,54 +50,63 @@ std::optional<ConvolutionGraph> graphOf(const Convolution &call, Index alignment
       sidesOf(window, window.stride, 1),
       sidesOf(window, window.dilation, 1),
       alignment};
-  const std::optional<Extents> after = paddingAfter(graph);
-  if (!after || productOf(graph.input.sizes) == 0 || productOf(graph.output.sizes) == 0)
-    return std::nullopt;
-  graph.paddingAfter = *after;
+  for (std::size_t side = 0; side < graph.stride.size(); ++side)
+    graph.paddingAfter.push_back(paddingAfter(
+        graph.input.sizes[2 + side], graph.output.sizes[2 + side], graph.filter.sizes[2 + side],
+        graph.stride[side], graph.dilation[side], graph.paddingBefore[side]));
   return graph;
+}
+
+Index tapsOf(const Convolution &call) {
+  return productOf(std::span(call.window.size).first(call.window.rank));
+}
+
+/// A filter with its channels last lies at the start of the workspace. Nothing else moves it.
+Index reorderedFilterBytes(const Convolution &call) {
+  if (!call.channelsLast || call.inputChannels == 1 || tapsOf(call) == 1)
+    return 0;
+  return roundUpTo(call.groups * call.outputChannels * call.inputChannels * tapsOf(call) *
+                       bytesOf(call.type),
+                   workspaceAlignment);
 }
 
 } // namespace
 
-void Convolver::convolve(Queue &queue, const Convolution &call, const void *first,
-                         const void *second, void *result) {
-  std::vector<const void *> tensors{first, second};
-  tensors.insert(tensors.begin() + static_cast<int>(call.computes), result);
-  const std::optional<ConvolutionGraph> graph = graphOf(call, commonAlignment(tensors, 16));
-  if (!graph || !settings().usesCudnn)
-    return convolvePlainly(queue, call, first, second, result);
-
-  // A filter with its channels last lies at the start of the workspace.
-  const Index filters = graph->filter.sizes[0], channels = call.inputChannels;
-  const Index taps = productOf(std::span(graph->filter.sizes).subspan(2));
-  const bool reorders = call.channelsLast && channels > 1 && taps > 1;
-  const Index filterBytes = reorders ? alignUp(filters * channels * taps * bytesOf(call.type)) : 0;
-  const Engine *engine = engineFor(queue, *graph, queue.mostWorkspace() - filterBytes);
-  if (engine == nullptr)
-    return convolvePlainly(queue, call, first, second, result);
-
-  std::byte *workspace = queue.workspace(filterBytes + engine->workspaceBytes);
-  const bool writesFilter = call.computes == ConvolutionTensor::Filter;
-  const void *&filter = tensors[static_cast<int>(ConvolutionTensor::Filter)];
-  if (reorders && !writesFilter)
-    transpose(queue, call.type, filters, channels, taps, filter, workspace);
-  if (reorders)
-    filter = workspace;
-  engine->run(tensors, workspace + filterBytes, queue.admitLaunch());
-  if (reorders && writesFilter)
-    transpose(queue, call.type, filters, taps, channels, workspace, result);
+bool Convolver::usesCudnn(const Convolution &call) {
+  return call.implementation.kind == Implementation::Cudnn && settings().usesCudnn;
 }
 
-const Engine *Convolver::engineFor(Queue &queue, const ConvolutionGraph &graph,
-                                   Index mostWorkspace) {
-  const auto [entry, isNew] = engines.try_emplace(graph);
-  if (isNew && mostWorkspace >= 0)
-    entry->second = cudnn.choose(graph, mostWorkspace);
-  if (isNew && !entry->second)
-    queue.note(std::format("cuDNN has no engine for a convolution from {} to {} channels, so a "
-                           "slower kernel computes it",
-                           graph.input.sizes[1], graph.output.sizes[1]));
-  return entry->second ? &*entry->second : nullptr;
+const Engine &Convolver::engineFor(const Convolution &call, const void *first, const void *second,
+                                   const void *result) {
+  const ConvolutionGraph graph =
+      graphOf(call, commonAlignment(std::array{first, second, result}, 16));
+  const Index room = call.implementation.workspaceBytes - reorderedFilterBytes(call);
+  auto known = engines.find(graph);
+  if (known == engines.end())
+    known = engines.emplace(graph, cudnn.build(graph, room)).first;
+  return known->second;
+}
+
+void Convolver::convolve(Queue &queue, const Convolution &call, const void *first,
+                         const void *second, void *result) {
+  if (!usesCudnn(call))
+    return convolvePlainly(queue, call, first, second, result);
+  const Engine &engine = engineFor(call, first, second, result);
+  std::vector<const void *> tensors{first, second};
+  tensors.insert(tensors.begin() + static_cast<int>(call.computes), result);
+
+  auto *workspace = static_cast<std::byte *>(call.implementation.workspace);
+  const Index filters = call.groups * call.outputChannels, channels = call.inputChannels;
+  const Index filterBytes = reorderedFilterBytes(call);
+  const bool reorders = filterBytes > 0, writesFilter = call.computes == ConvolutionTensor::Filter;
+  const void *&filter = tensors[static_cast<int>(ConvolutionTensor::Filter)];
+  if (reorders && !writesFilter)
+    transpose(queue, call.type, filters, channels, tapsOf(call), filter, workspace);
+  if (reorders)
+    filter = workspace;
+  engine.run(tensors, workspace + filterBytes, admitLaunch(queue));
+  if (reorders && writesFilter)
+    transpose(queue, call.type, filters, tapsOf(call), channels, workspace, result);
 }
 
 } // namespace partita::runtime::cuda

@@ -1,4 +1,4 @@
-// Convolutions through cuDNN, or through a plain kernel where it has no engine.
+// Convolutions through cuDNN, or through a plain kernel, as the compiler chose.
 #pragma once
 
 #include "Cudnn.h"
@@ -14,15 +14,17 @@ class Convolver {
 public:
   explicit Convolver(Cudnn &cudnn) : cudnn(cudnn) {}
 
+  /// The compiler's choice, unless `--no-cudnn` overrides it.
+  static bool usesCudnn(const Convolution &call);
+  /// Throws if cuDNN has none. The pointers are not followed.
+  const Engine &engineFor(const Convolution &call, const void *first, const void *second,
+                          const void *result);
   void convolve(Queue &queue, const Convolution &call, const void *first, const void *second,
                 void *result);
 
 private:
-  /// Null if there is none.
-  const Engine *engineFor(Queue &queue, const ConvolutionGraph &graph, Index mostWorkspace);
-
   Cudnn &cudnn;
-  std::map<ConvolutionGraph, std::optional<Engine>> engines;
+  std::map<ConvolutionGraph, Engine> engines;
 };
 
 } // namespace partita::runtime::cuda

@@ -2,6 +2,7 @@
 // other call, by way of the recorder, to the part that knows it.
 #include "Attender.h"
 #include "Convolver.h"
+#include "LibraryCalls.h"
 #include "Multiplier.h"
 #include "Offloader.h"
 #include "Operations.h"
@@ -23,12 +24,15 @@ namespace {
 /// Copies go through pinned memory, because one from pageable memory may block inside CUDA.
 constexpr Index stagingBytes = Index{16} << 20;
 
-class CudaDevice final : public KernelDevice {
+class CudaDevice final : public KernelDevice, private LibraryCallListener {
 public:
   CudaDevice(World &world, const Program &program)
       : world(world), staging(allocatePinned(stagingBytes)), offloader(world),
         channels(std::max(program.channelCount, 1)), queue(world, program),
-        recorder(queue, world, program) {}
+        recorder(queue, world, program) {
+    // What a library cannot do ends the job now, and not once the data has been read.
+    listLibraryCalls(world, program, *this);
+  }
 
   std::byte *allocateArena(Index bytes) override {
     arena = allocateOnDevice(std::max<Index>(bytes, 1), "its tensors");
@@ -163,6 +167,26 @@ public:
 private:
   /// In a channel, for transfers that were started before the last `synchronize`.
   static constexpr Index finished = -1;
+
+  void onGemm(const Gemm &call, const void *a, const void *b, const void *c) override {
+    multiplier.prepare(call, a, b, c);
+  }
+
+  void onGroupedGemm(const GroupedGemm &call, bool /*isGradient*/) override {
+    if (call.implementation == Implementation::TensorCoreKernel)
+      requireTensorCores("grouped matmul");
+  }
+
+  void onConvolution(const Convolution &call, const void *first, const void *second,
+                     const void *result) override {
+    if (Convolver::usesCudnn(call))
+      convolver.engineFor(call, first, second, result);
+  }
+
+  void onAttention(const Attention &call, const AttentionOperands & /*operands*/,
+                   const AttentionGradients &gradients) override {
+    attender.prepare(call, gradients.output != nullptr);
+  }
 
   /// Records `function(queue, arguments...)`.
   template <class Function, class... Arguments>

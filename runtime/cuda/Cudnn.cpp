@@ -8,6 +8,8 @@
 
 #include <cudnn_frontend.h>
 
+#include <format>
+#include <optional>
 #include <string>
 
 namespace partita::runtime::cuda {
@@ -18,9 +20,9 @@ using frontend::NumericalNote_t;
 using frontend::graph::Tensor_attributes;
 using Node = std::shared_ptr<Tensor_attributes>;
 
-Error cudnnFailure(const char *action, const std::string &reason) {
+Error cudnnFailure(const std::string &action, const std::string &reason) {
   return failure(
-      std::string("cuDNN could not ") + action + ": " + reason,
+      "cuDNN could not " + action + ": " + reason,
       "--no-cudnn does without it, and CUDNN_LOGLEVEL_DBG=2 with CUDNN_LOGDEST_DBG=stderr "
       "gives cuDNN's own account");
 }
@@ -88,14 +90,17 @@ template <class Attributes> Attributes windowOf(const ConvolutionGraph &graph) {
   return attributes;
 }
 
-template <class Attributes> Attributes masksOf(const AttentionGraph &graph, Builder &builder) {
+template <class Attributes> Attributes masksOf(const AttentionGraph &graph) {
+  using enum frontend::DiagonalAlignment_t;
+  const bool isSquare =
+      graph.shapes[AttentionGraph::Query].sizes[2] == graph.shapes[AttentionGraph::Key].sizes[2];
   Attributes attributes;
   attributes.set_attn_scale(graph.scale);
   if (graph.isCausal)
-    attributes.set_diagonal_alignment(frontend::DiagonalAlignment_t::TOP_LEFT)
+    attributes.set_diagonal_alignment(isSquare ? TOP_LEFT : BOTTOM_RIGHT)
         .set_diagonal_band_right_bound(0);
-  if (graph.hasMask)
-    attributes.set_bias(builder.input(AttentionGraph::Mask, graph.maskShape()));
+  if (graph.window > 0)
+    attributes.set_diagonal_band_left_bound(graph.window);
   return attributes;
 }
 
@@ -122,24 +127,31 @@ public:
       throw cudnnFailure("read the description of a GPU", status.get_message());
   }
 
-  std::optional<Engine> finish(const Builder &builder, Index mostWorkspace,
-                               const std::vector<NumericalNote_t> &forbidden) {
+  Engine finish(const Builder &builder, Index mostWorkspace,
+                const std::vector<NumericalNote_t> &forbidden, const std::string &subject) {
+    const auto require = [&](frontend::error_t status) {
+      if (status.is_bad())
+        throw cudnnFailure("build " + subject, status.get_message());
+    };
     frontend::graph::Graph &graph = *builder.graph;
     graph.set_device_properties(described);
-    // Any of these steps may be the one that finds a graph unsupported on this GPU.
-    if (graph.validate().is_bad() || graph.build_operation_graph(handle()).is_bad() ||
-        graph.create_execution_plans({frontend::HeurMode_t::A, frontend::HeurMode_t::FALLBACK})
-            .is_bad())
-      return std::nullopt;
+    require(graph.validate());
+    require(graph.build_operation_graph(handle()));
+    require(
+        graph.create_execution_plans({frontend::HeurMode_t::A, frontend::HeurMode_t::FALLBACK}));
     graph.deselect_numeric_notes(forbidden).deselect_workspace_greater_than(mostWorkspace);
+    require(graph.check_support());
     // Building an engine may load a kernel, which takes a GPU.
     if (described)
-      return graph.check_support().is_good() ? std::optional(Engine{}) : std::nullopt;
+      return {};
+    require(graph.build_plans());
     Index bytes = 0;
+    require(graph.get_workspace_size(bytes));
     // The frontend adds workspace of its own to the engine's.
-    if (graph.check_support().is_bad() || graph.build_plans().is_bad() ||
-        graph.get_workspace_size(bytes).is_bad() || bytes > mostWorkspace)
-      return std::nullopt;
+    if (bytes > mostWorkspace)
+      throw cudnnFailure(
+          "build " + subject,
+          std::format("it wants {} bytes of workspace, and the plan has {}", bytes, mostWorkspace));
 
     return Engine{bytes,
                   [handle = handle(), graph = builder.graph, places = builder.places](
@@ -172,7 +184,9 @@ Cudnn::Cudnn(std::string_view describedGpu) : library(std::make_unique<Library>(
 
 Cudnn::~Cudnn() = default;
 
-std::optional<Engine> Cudnn::choose(const ConvolutionGraph &graph, Index mostWorkspace) {
+Index Cudnn::version() { return static_cast<Index>(cudnnGetVersion()); }
+
+Engine Cudnn::build(const ConvolutionGraph &graph, Index mostWorkspace) {
   using frontend::graph::Conv_dgrad_attributes, frontend::graph::Conv_fprop_attributes,
       frontend::graph::Conv_wgrad_attributes;
   Builder builder(graph.type, graph.alignment);
@@ -190,16 +204,18 @@ std::optional<Engine> Cudnn::choose(const ConvolutionGraph &graph, Index mostWor
                                                             windowOf<Conv_wgrad_attributes>(graph));
   const auto place = static_cast<int>(graph.computes);
   builder.output(result, place, shapes[place]);
-  return library->finish(builder, mostWorkspace, forbiddenNotes(graph.type));
+  return library->finish(builder, mostWorkspace, forbiddenNotes(graph.type),
+                         std::format("a convolution from {} to {} channels", graph.input.sizes[1],
+                                     graph.output.sizes[1]));
 }
 
-std::optional<Engine> Cudnn::choose(const AttentionGraph &graph, Index mostWorkspace) {
+Engine Cudnn::build(const AttentionGraph &graph, Index mostWorkspace) {
   using enum AttentionGraph::Place;
   Builder builder(graph.type, 16);
   const auto read = [&](int place) { return builder.input(place, graph.shapes[place]); };
   const Node query = read(Query), key = read(Key), value = read(Value);
   if (graph.isBackward()) {
-    auto attributes = masksOf<frontend::graph::SDPA_backward_attributes>(graph, builder);
+    auto attributes = masksOf<frontend::graph::SDPA_backward_attributes>(graph);
     attributes.set_deterministic_algorithm(!settings().allowsAtomics);
     const std::array gradients = builder.graph->sdpa_backward(
         query, key, value, read(Output), read(OutputGradient),
@@ -207,14 +223,16 @@ std::optional<Engine> Cudnn::choose(const AttentionGraph &graph, Index mostWorks
     for (const int place : {QueryGradient, KeyGradient, ValueGradient})
       builder.output(gradients[place - QueryGradient], place, graph.shapes[place]);
   } else {
-    auto attributes = masksOf<frontend::graph::SDPA_attributes>(graph, builder);
-    attributes.set_generate_stats(graph.hasStatistics);
+    auto attributes = masksOf<frontend::graph::SDPA_attributes>(graph);
+    attributes.set_generate_stats(true);
     const auto [output, statistics] = builder.graph->sdpa(query, key, value, attributes);
     builder.output(output, Output, graph.shapes[Output]);
-    if (graph.hasStatistics)
-      builder.output(statistics, Statistics, graph.statisticsShape(), ElementType::F32);
+    builder.output(statistics, Statistics, graph.statisticsShape(), ElementType::F32);
   }
-  return library->finish(builder, mostWorkspace, {});
+  return library->finish(builder, mostWorkspace, {},
+                         std::format("attention{} over {} keys of depth {}",
+                                     graph.isBackward() ? "'s gradient" : "",
+                                     graph.shapes[Key].sizes[2], graph.shapes[Key].sizes[3]));
 }
 
 } // namespace partita::runtime::cuda

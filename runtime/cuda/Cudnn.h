@@ -9,7 +9,6 @@
 #include <compare>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -37,7 +36,7 @@ struct ConvolutionGraph {
   auto operator<=>(const ConvolutionGraph &) const = default;
 };
 
-/// output = softmax(scale * query key^T + mask) value. Tensors are [samples, heads, positions,
+/// output = softmax(scale * query key^T) value. Tensors are [samples, heads, positions,
 /// depth], and start at multiples of 16 bytes.
 struct AttentionGraph {
   enum Place : std::uint8_t {
@@ -49,26 +48,23 @@ struct AttentionGraph {
     QueryGradient,
     KeyGradient,
     ValueGradient,
-    Statistics,
-    Mask
+    Statistics
   };
 
   ElementType type;
   float scale;
   /// Up to `Output` for the forward pass, and up to `ValueGradient` for the backward one.
   std::vector<StridedShape> shapes;
-  /// With `isCausal`, row i sees no key after the i-th. The statistics are each row's log-sum-exp.
-  bool isCausal, hasMask, hasStatistics;
+  /// Whether the last row sees all keys, and each row before it one fewer.
+  bool isCausal;
+  /// If positive, a row of a causal graph sees only its last so many keys.
+  Index window;
 
   [[nodiscard]] bool isBackward() const { return shapes.size() > OutputGradient; }
-  /// Of F32.
+  /// Each row's log-sum-exp, in F32.
   [[nodiscard]] StridedShape statisticsShape() const {
     const Extents &sizes = shapes[Query].sizes;
     return {{sizes[0], sizes[1], sizes[2], 1}, {sizes[1] * sizes[2], sizes[2], 1, 1}};
-  }
-  [[nodiscard]] StridedShape maskShape() const {
-    const Index rows = shapes[Query].sizes[2], keys = shapes[Key].sizes[2];
-    return {{shapes[Query].sizes[0], 1, rows, keys}, {rows * keys, rows * keys, keys, 1}};
   }
   auto operator<=>(const AttentionGraph &) const = default;
 };
@@ -83,13 +79,16 @@ struct Engine {
 /// Chooses by cuDNN's heuristic, never by timing, among the engines that `settings()` allows.
 class Cudnn {
 public:
-  /// Given a GPU's properties in cuDNN's JSON, it needs no GPU, and its engines are empty.
+  /// Given a GPU's properties in cuDNN's JSON, it needs no GPU, and its engines do not run.
   explicit Cudnn(std::string_view describedGpu = {});
   ~Cudnn();
 
-  /// Nothing if no engine takes the graph within `mostWorkspace` bytes.
-  std::optional<Engine> choose(const ConvolutionGraph &graph, Index mostWorkspace);
-  std::optional<Engine> choose(const AttentionGraph &graph, Index mostWorkspace);
+  /// Both throw, with cuDNN's own reason, if no engine takes the graph in `mostWorkspace` bytes.
+  Engine build(const ConvolutionGraph &graph, Index mostWorkspace);
+  Engine build(const AttentionGraph &graph, Index mostWorkspace);
+
+  /// Of the library that is loaded, such as 91501.
+  static Index version();
 
 private:
   class Library;

@@ -2,7 +2,7 @@
 // the GPU, and cuBLASLt needs them on the host, so a kernel sorts the rows, and the blocks of the
 // next find their tiles from what it has left.
 #include "Operations.h"
-#include "TileProduct.cuh"
+#include "TensorCoreProduct.cuh"
 
 namespace partita::runtime::cuda {
 namespace {
@@ -68,14 +68,28 @@ __global__ void __launch_bounds__(sortingThreads)
   }
 }
 
+struct TilePlace {
+  Index down, across;
+};
+
+/// Numbers tiles down a few rows at a time, so that those which run together share their operands
+/// in the cache.
+PARTITA_DEVICE TilePlace placeInPanels(Index tile, Index rows, Index columns) {
+  constexpr Index panelRows = 8;
+  const Index first = tile / (panelRows * columns) * panelRows;
+  const Index height = minimum(panelRows, rows - first), within = tile - first * columns;
+  return {first + within % height, within / height};
+}
+
 /// The grid has as many tiles of rows as the worst grouping needs, and the spare blocks leave.
 template <class Product>
-__global__ void __launch_bounds__(Product::threads)
-    multiplyGroups(const __grid_constant__ GroupedArguments arguments) {
+PARTITA_GLOBAL(Product::threads)
+multiplyGroups(const __grid_constant__ GroupedArguments arguments) {
   const GroupedGemm &call = arguments.call;
-  const Index strips = divideUp(call.n, Product::size),
-              firstN = blockIdx.x % strips * Product::size;
-  Index group = 0, tile = blockIdx.x / strips;
+  const Index strips = divideUp(call.n, Product::size);
+  auto [tile, strip] = placeInPanels(blockIdx.x, gridDim.x / strips, strips);
+  const Index firstN = strip * Product::size;
+  Index group = 0;
   for (;; ++group) {
     if (group > call.groups)
       return;
@@ -93,32 +107,41 @@ __global__ void __launch_bounds__(Product::threads)
                        return arguments.matrixOffset(group, k, firstN + j);
                      }};
   Product::multiply(call.operandType, group < call.groups ? call.k : 0, left, right,
-                    [&](Index i, Index j, auto sum) {
-                      store(call.resultType, arguments.result, rows[i] * call.n + firstN + j, sum);
-                    });
+                    Destination{call.resultType, arguments.result, false,
+                                [&](Index i) { return rows[i] * call.n + firstN; }});
 }
 
+/// Each group's matrix is the product of two tensors' columns, over the group's rows.
 template <class Product>
-__global__ void __launch_bounds__(Product::threads)
-    sumOverGroups(const __grid_constant__ GroupedArguments arguments) {
+PARTITA_GLOBAL(Product::threads)
+sumOverGroups(const __grid_constant__ GroupedArguments arguments) {
   const GroupedGemm &call = arguments.call;
-  const Index strips = divideUp(call.n, Product::size), bands = divideUp(call.k, Product::size);
+  const Index height = call.transposed ? call.n : call.k, width = call.transposed ? call.k : call.n;
+  const Index bands = divideUp(height, Product::size), strips = divideUp(width, Product::size);
   const Index group = blockIdx.x / strips / bands;
-  const Index firstK = blockIdx.x / strips % bands * Product::size;
-  const Index firstN = blockIdx.x % strips * Product::size;
+  const TilePlace place = placeInPanels(blockIdx.x % (strips * bands), bands, strips);
+  const Index top = place.down * Product::size, first = place.across * Product::size;
   const Index *rows = arguments.sortedRows() + call.workspace[group];
 
-  const Factor left{arguments.a, call.k - firstK, false,
-                    [&](Index i, Index row) { return rows[row] * call.k + firstK + i; }};
-  const Factor right{arguments.other, call.n - firstN, false,
-                     [&](Index j, Index row) { return rows[row] * call.n + firstN + j; }};
-  Product::multiply(call.operandType, arguments.endOf(group) - call.workspace[group], left, right,
-                    [&]<class Wide>(Index i, Index j, Wide sum) {
-                      const Index offset = arguments.matrixOffset(group, firstK + i, firstN + j);
-                      if (arguments.accumulate)
-                        sum += load<Wide>(call.resultType, arguments.result, offset);
-                      store(call.resultType, arguments.result, offset, sum);
-                    });
+  const Factor left{call.transposed ? arguments.other : arguments.a, height - top, false,
+                    [&](Index i, Index row) { return rows[row] * height + top + i; }};
+  const Factor right{call.transposed ? arguments.a : arguments.other, width - first, false,
+                     [&](Index j, Index row) { return rows[row] * width + first + j; }};
+  Product::multiply(
+      call.operandType, arguments.endOf(group) - call.workspace[group], left, right,
+      Destination{call.resultType, arguments.result, arguments.accumulate,
+                  [&](Index i) { return (group * height + top + i) * width + first; }});
+}
+
+/// Calls `visit` with the kind of product that the call asks for.
+template <bool leftIsAlongDepth, bool rightIsAlongDepth, class Visit>
+void withProduct(const GroupedGemm &call, Visit visit) {
+  if (call.implementation == Implementation::ScalarKernel)
+    withTileProduct(call.operandType, visit);
+  else if (call.operandType == ElementType::F16)
+    visit(TensorCoreProduct<Half, leftIsAlongDepth, rightIsAlongDepth>());
+  else
+    visit(TensorCoreProduct<BFloat16, leftIsAlongDepth, rightIsAlongDepth>());
 }
 
 void sort(Queue &queue, const GroupedArguments &arguments) {
@@ -134,18 +157,22 @@ void groupedGemm(Queue &queue, const GroupedGemm &call, const void *a, const Ind
                  const void *b, void *c) {
   const GroupedArguments arguments{call, indices, a, b, c, false};
   sort(queue, arguments);
-  withTileProduct(call.operandType, [&]<class Product>(Product) {
+  const auto multiply = [&]<class Product>(Product) {
     const Index tiles = minimum(call.rows, call.rows / Product::size + call.groups + 1);
     launch(queue, multiplyGroups<Product>, Product::gridOf(tiles * divideUp(call.n, Product::size)),
            arguments);
-  });
+  };
+  if (call.transposed)
+    withProduct<true, true>(call, multiply);
+  else
+    withProduct<true, false>(call, multiply);
 }
 
 void groupedGemmGradient(Queue &queue, const GroupedGemm &call, const void *a, const Index *indices,
                          const void *c, void *b, bool accumulate) {
   const GroupedArguments arguments{call, indices, a, c, b, accumulate};
   sort(queue, arguments);
-  withTileProduct(call.operandType, [&]<class Product>(Product) {
+  withProduct<false, false>(call, [&]<class Product>(Product) {
     const Index tiles = divideUp(call.k, Product::size) * divideUp(call.n, Product::size);
     launch(queue, sumOverGroups<Product>, Product::gridOf(call.groups * tiles), arguments);
   });

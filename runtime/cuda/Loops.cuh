@@ -5,13 +5,6 @@
 
 namespace partita::runtime::cuda {
 
-__host__ __device__ inline Index pointCount(const Loops &loops) {
-  Index count = 1;
-  for (int loop = 0; loop < loops.count; ++loop)
-    count *= loops.sizes[loop];
-  return count;
-}
-
 __device__ inline Index offsetOf(const Loops &loops, const PerLoop &strides, Index point) {
   Index offset = 0;
 #pragma unroll 1

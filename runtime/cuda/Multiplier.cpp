@@ -79,6 +79,7 @@ Operand describeOperand(ElementType type, const void *data, Index rows, Index co
 struct Problem {
   Operand left, right, result;
   Index batchCount;
+  cublasLtEpilogue_t epilogue;
 
   auto operator<=>(const Problem &) const = default;
 };
@@ -123,6 +124,42 @@ Operation createOperation(const Problem &problem) {
   set<std::int32_t>(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB,
                     problem.right.isTransposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   return operation;
+}
+
+cublasLtEpilogue_t flagsOf(const Epilogue &epilogue) {
+  const bool hasBias = epilogue.bias != nullptr;
+  switch (epilogue.activation) {
+  case EpilogueFunction::None:
+    break;
+  case EpilogueFunction::Gelu:
+    if (epilogue.preActivation != nullptr)
+      return hasBias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
+    return hasBias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  case EpilogueFunction::GeluGradient:
+    return CUBLASLT_EPILOGUE_DGELU;
+  }
+  return hasBias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+/// The heuristic reads the alignment of these pointers. It is told the least that the compiler
+/// promises, so that its choice holds for all calls of one shape.
+Epilogue leastAligned(Epilogue epilogue) {
+  alignas(32) static std::byte nowhere[32];
+  return {epilogue.activation, epilogue.bias != nullptr ? nowhere + 16 : nullptr,
+          epilogue.preActivation != nullptr ? nowhere + 16 : nullptr};
+}
+
+void setEpilogue(const Operation &operation, const Problem &problem, const Epilogue &epilogue) {
+  const auto setter = cublasLtMatmulDescSetAttribute;
+  set<std::uint32_t>(setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
+  if (epilogue.bias != nullptr)
+    set<const void *>(setter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
+  if (epilogue.preActivation != nullptr) {
+    set<void *>(setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER,
+                epilogue.preActivation);
+    set<std::int64_t>(setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD,
+                      problem.result.leadingDimension);
+  }
 }
 
 Preference createPreference(const Problem &problem) {
@@ -190,6 +227,24 @@ void forEachRun(std::span<const BatchLoop> loops, Offsets base, Index longest, c
   }
 }
 
+/// Calls `visit(problem, left, right, result)` for each call of the library.
+template <class Visit>
+void forEachProblem(const Gemm &call, const void *a, const void *b, const void *c, Visit visit) {
+  // Library kernels put the batch on a grid dimension that goes no higher.
+  constexpr Index longestRun = 65535;
+  const ElementType type = call.operandType;
+  forEachRun(mergeBatchLoops(call), {}, longestRun, [&](Offsets offsets, BatchLoop run) {
+    const void *left = static_cast<const std::byte *>(b) + offsets.b * bytesOf(type);
+    const void *right = static_cast<const std::byte *>(a) + offsets.a * bytesOf(type);
+    const void *result = static_cast<const std::byte *>(c) + offsets.c * bytesOf(call.resultType);
+    visit(Problem{describeOperand(type, left, call.n, call.k, call.b, run.strides.b),
+                  describeOperand(type, right, call.k, call.m, call.a, run.strides.a),
+                  describeOperand(call.resultType, result, call.n, call.m, call.c, run.strides.c),
+                  run.size, flagsOf(call.epilogue)},
+          left, right, const_cast<void *>(result));
+  });
+}
+
 /// The product over an empty sum, which the library does not promise to write.
 void clearResult(Queue &queue, const Gemm &call, std::byte *c) {
   const Index bytes = bytesOf(call.resultType);
@@ -210,13 +265,18 @@ public:
     handle.reset(created);
   }
 
-  template <class Scale>
-  void run(Queue &queue, const Problem &problem, const void *left, const void *right, void *result,
-           bool accumulate) {
+  const Solution &solutionOf(const Problem &problem, const Epilogue &epilogue) {
     auto known = solutions.find(problem);
     if (known == solutions.end())
-      known = solutions.emplace(problem, solve(problem)).first;
-    const Solution &solution = known->second;
+      known = solutions.emplace(problem, solve(problem, epilogue)).first;
+    return known->second;
+  }
+
+  template <class Scale>
+  void run(Queue &queue, const Problem &problem, const Epilogue &epilogue, const void *left,
+           const void *right, void *result, bool accumulate) {
+    const Solution &solution = solutionOf(problem, epilogue);
+    setEpilogue(solution.operation, problem, epilogue);
     const Scale alpha = 1, beta = accumulate ? 1 : 0;
     checkBlas(cublasLtMatmul(handle.get(), solution.operation.get(), &alpha, left,
                              solution.left.get(), right, solution.right.get(), &beta, result,
@@ -227,12 +287,13 @@ public:
   }
 
 private:
-  Solution solve(const Problem &problem) {
+  Solution solve(const Problem &problem, const Epilogue &epilogue) {
     Solution solution{createOperation(problem),
                       createLayout(problem.left, problem.batchCount),
                       createLayout(problem.right, problem.batchCount),
                       createLayout(problem.result, problem.batchCount),
                       {}};
+    setEpilogue(solution.operation, problem, leastAligned(epilogue));
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     checkBlas(cublasLtMatmulAlgoGetHeuristic(handle.get(), solution.operation.get(),
@@ -256,6 +317,13 @@ Multiplier::Multiplier() : library(std::make_unique<Library>()) {}
 
 Multiplier::~Multiplier() = default;
 
+void Multiplier::prepare(const Gemm &call, const void *a, const void *b, const void *c) {
+  if (call.m > 0 && call.n > 0 && call.k > 0)
+    forEachProblem(call, a, b, c, [&](const Problem &problem, auto...) {
+      library->solutionOf(problem, call.epilogue);
+    });
+}
+
 void Multiplier::multiply(Queue &queue, const Gemm &call, const void *a, const void *b, void *c,
                           bool accumulate) {
   if (call.m == 0 || call.n == 0 || (call.k == 0 && accumulate))
@@ -263,22 +331,14 @@ void Multiplier::multiply(Queue &queue, const Gemm &call, const void *a, const v
   if (call.k == 0)
     return clearResult(queue, call, static_cast<std::byte *>(c));
 
-  // Library kernels put the batch on a grid dimension that goes no higher.
-  constexpr Index longestRun = 65535;
-  const ElementType type = call.operandType;
-  forEachRun(mergeBatchLoops(call), {}, longestRun, [&](Offsets offsets, BatchLoop run) {
-    const void *left = static_cast<const std::byte *>(b) + offsets.b * bytesOf(type);
-    const void *right = static_cast<const std::byte *>(a) + offsets.a * bytesOf(type);
-    void *result = static_cast<std::byte *>(c) + offsets.c * bytesOf(call.resultType);
-    const Problem problem{
-        describeOperand(type, left, call.n, call.k, call.b, run.strides.b),
-        describeOperand(type, right, call.k, call.m, call.a, run.strides.a),
-        describeOperand(call.resultType, result, call.n, call.m, call.c, run.strides.c), run.size};
-    if (type == ElementType::F64)
-      library->run<double>(queue, problem, left, right, result, accumulate);
-    else
-      library->run<float>(queue, problem, left, right, result, accumulate);
-  });
+  forEachProblem(
+      call, a, b, c,
+      [&](const Problem &problem, const void *left, const void *right, void *result) {
+        if (call.operandType == ElementType::F64)
+          library->run<double>(queue, problem, call.epilogue, left, right, result, accumulate);
+        else
+          library->run<float>(queue, problem, call.epilogue, left, right, result, accumulate);
+      });
 }
 
 } // namespace partita::runtime::cuda

@@ -15,6 +15,8 @@ public:
   Multiplier();
   ~Multiplier();
 
+  /// Asks now, and throws if the library has no algorithm. The pointers are not followed.
+  void prepare(const Gemm &call, const void *a, const void *b, const void *c);
   void multiply(Queue &queue, const Gemm &call, const void *a, const void *b, void *c,
                 bool accumulate);
 

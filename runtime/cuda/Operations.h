@@ -1,7 +1,6 @@
 // What hand-written kernels do. `Device` documents those that bear the name of one of its calls.
 #pragma once
 
-#include "AttentionLoops.h"
 #include "partita/runtime/Calls.h"
 
 namespace partita::runtime::cuda {
@@ -24,20 +23,23 @@ void scatter(Queue &queue, const Scatter &call, const void *updates, const Index
              void *target, bool accumulate);
 void scan(Queue &queue, const Scan &call, const void *source, void *target);
 
-/// With `onlySamples`, the call comes from `inFourLoops`, and samples whose flag is 0 are left
-/// alone.
-void attention(Queue &queue, const Attention &call, const AttentionOperands &operands,
-               const int *onlySamples);
+void attention(Queue &queue, const Attention &call, const AttentionOperands &operands);
 void attentionGradient(Queue &queue, const Attention &call, const AttentionOperands &operands,
-                       const AttentionGradients &gradients, const int *onlySamples);
-/// Writes the slice's `mask` for cuDNN unless that is null, and sets the flag of each sample whose
-/// masks cuDNN would not follow exactly: a bias that does more than hide, or a row that sees no
-/// key.
-void restateMask(Queue &queue, const Attention &call, const AttentionOperands &operands,
-                 const AttentionSlice &slice, bool isCausal, void *mask, int *misfits);
-/// Between `operands.logSumExp` and a dense [samples, heads, positions].
-void copyStatistics(Queue &queue, const Attention &call, const AttentionOperands &operands,
-                    const AttentionSlice &slice, float *dense, bool toDense);
+                       const AttentionGradients &gradients);
+/// The same on tensor cores. Both gradients leave that of the bias alone where a key is hidden.
+void flashAttention(Queue &queue, const Attention &call, const AttentionOperands &operands);
+void flashAttentionGradient(Queue &queue, const Attention &call, const AttentionOperands &operands,
+                            const AttentionGradients &gradients);
+
+/// `terms` is a dense [parts, samples, keyHeads, visibleKeys, depth]. The other keys get zeros.
+struct PartialGradients {
+  ElementType type;
+  Index parts, samples, keyHeads, keys, visibleKeys, depth;
+  const void *terms;
+  void *target;
+  AttentionStrides strides;
+};
+void sumPartialGradients(Queue &queue, const PartialGradients &sum);
 
 /// With numbers in [-1, 1).
 void fillRandomly(Queue &queue, ElementType type, void *data, Index count, Index seed);

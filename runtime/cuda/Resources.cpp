@@ -86,6 +86,17 @@ Index memoryOfGpu() {
   return static_cast<Index>(total);
 }
 
+void requireTensorCores(const char *work) {
+  int gpu = 0, major = 0;
+  check(cudaGetDevice(&gpu), "query the GPU");
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu), "query the GPU");
+  if (major < 8)
+    throw failure(
+        std::format("this program's {} needs compute capability 8.0, and the GPU has {}.x", work,
+                    major),
+        "compile again with a --cluster that names this GPU");
+}
+
 Index commonAlignment(std::span<const void *const> pointers, Index most) {
   std::uintptr_t bits = most;
   for (const void *pointer : pointers)

@@ -34,6 +34,8 @@ Event createEvent();
 DeviceMemory allocateOnDevice(Index bytes, const char *purpose);
 PinnedMemory allocatePinned(Index bytes);
 Index memoryOfGpu();
+/// Throws unless the GPU has the tensor cores that the plan chose for `work`.
+void requireTensorCores(const char *work);
 
 /// To a multiple of the alignment that allocations have.
 constexpr Index alignUp(Index bytes) { return (bytes + 255) / 256 * 256; }

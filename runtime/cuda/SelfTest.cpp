@@ -1,16 +1,14 @@
-// Walks the program's functions without running them, and tries each distinct library call that
-// they make. Then it runs every kind of transfer in each group of ranks.
+// Tries each distinct call that the program makes of a library or a tensor-core kernel. Then it
+// runs every kind of transfer in each group of ranks.
 #include "SelfTest.h"
 
-#include "Recorder.h"
+#include "LibraryCalls.h"
 #include "Trials.h"
-#include "partita/runtime/Step.h"
 #include "partita/runtime/cuda/Launch.h"
 
 #include <algorithm>
 #include <cstdio>
 #include <format>
-#include <set>
 
 namespace partita::runtime::cuda {
 namespace {
@@ -38,88 +36,38 @@ private:
   CheckCounts counts;
 };
 
-/// Takes the place of the device, and heeds only the calls that go to libraries.
-class Listener final : public KernelDevice {
+/// Tries all that has a plain kernel to be compared with.
+class Examiner final : public LibraryCallListener {
 public:
-  Listener(Trials &trials, Report &report) : trials(trials), report(report) {}
+  Examiner(Device &device, Report &report) : trials(device), report(report) {}
 
-  void gemm(const Gemm &call, const void *a, const void *b, void *c, bool) override {
-    const Misalignments shifts{shiftOf(a), shiftOf(b), shiftOf(c)};
-    if (isNew("product", call, shifts))
-      for (const bool accumulate : {false, true})
-        report.add(trials.tryProduct(call, shifts, accumulate));
+  void onGemm(const Gemm &call, const void *a, const void *b, const void *c) override {
+    const Misalignments shifts{misalignmentOf(a), misalignmentOf(b), misalignmentOf(c)};
+    report.add(trials.tryProduct(call, shifts, false));
+    if (call.epilogue.activation == EpilogueFunction::None && call.epilogue.bias == nullptr)
+      report.add(trials.tryProduct(call, shifts, true));
   }
 
-  void convolution(const Convolution &call, const void *, const void *, void *) override {
-    if (isNew("convolution", call))
+  void onGroupedGemm(const GroupedGemm &call, bool isGradient) override {
+    if (call.implementation != Implementation::ScalarKernel)
+      report.add(trials.tryGroupedProduct(call, isGradient));
+  }
+
+  void onConvolution(const Convolution &call, const void *, const void *, const void *) override {
+    if (Convolver::usesCudnn(call))
       report.add(trials.tryConvolution(call));
   }
 
-  void attention(const Attention &call, const AttentionOperands &operands) override {
-    attentionGradient(call, operands, {});
+  void onAttention(const Attention &call, const AttentionOperands &operands,
+                   const AttentionGradients &gradients) override {
+    if (Attender::kindOf(call) != Implementation::ScalarKernel)
+      report.add(trials.tryAttention(call, operands, gradients));
   }
-
-  void attentionGradient(const Attention &call, const AttentionOperands &operands,
-                         const AttentionGradients &gradients) override {
-    if (isNew("attention", call, gradients.output != nullptr))
-      if (const auto verdict = trials.tryAttention(call, operands, gradients.output != nullptr))
-        report.add(*verdict);
-  }
-
-  std::byte *allocateArena(Index) override { return nullptr; }
-  std::byte *allocateHostArena(Index) override { return nullptr; }
-  [[nodiscard]] bool sharesHostMemory() const override { return false; }
-  void upload(void *, const void *, Index) override {}
-  void download(void *, const void *, Index) override {}
-  void synchronize() override {}
-  void groupedGemm(const GroupedGemm &, const void *, const Index *, const void *,
-                   void *) override {}
-  void groupedGemmGradient(const GroupedGemm &, const void *, const Index *, const void *, void *,
-                           bool) override {}
-  void pooling(const Pooling &, const void *, void *) override {}
-  void poolingGradient(const Pooling &, const void *, const void *, const void *, void *) override {
-  }
-  void scatter(const Scatter &, const void *, const Index *, void *, bool) override {}
-  void scan(const Scan &, const void *, void *) override {}
-  void start(int, std::span<const Transfer>) override {}
-  void wait(int) override {}
-  void startKernel(const GpuKernel &) override {}
-  void startOnHost(const HostKernel &) override {}
 
 private:
-  static Index shiftOf(const void *data) {
-    return static_cast<Index>(reinterpret_cast<std::uintptr_t>(data) % 256);
-  }
-
-  template <class... Parts> bool isNew(const char *kind, const Parts &...parts) {
-    Transcript transcript;
-    transcript.add(parts...);
-    return tried.insert(kind + transcript.text()).second;
-  }
-
-  Trials &trials;
+  Trials trials;
   Report &report;
-  std::set<std::string> tried;
 };
-
-void tryLibraryCalls(World &world, const Program &program, Device &device, Report &report) {
-  Trials trials(device);
-  Listener listener(trials, report);
-  // Addresses are worked out, and never followed.
-  alignas(256) static std::byte nowhere[1];
-  const std::array<Index, 1> offset{};
-  const std::vector<std::span<const Index>> copies(program.slotCount, offset);
-  const auto touched = std::make_unique<bool[]>(program.slotCount);
-  Step step;
-  step.device = &listener;
-  step.arena = step.scratch = nowhere;
-  step.copies = copies;
-  step.touched = {touched.get(), copies.size()};
-  step.coordinates = world.coordinates();
-  for (const Row &row : program.pipelineRanks[world.coordinates()[0]].schedule)
-    for (const int function : row.functions)
-      program.functions[function](step);
-}
 
 /// Three times, so that it runs by itself, is captured, and is replayed. `expected(i)` is element i
 /// of the target if each rank's source holds `1000 * rank + i % 1000`.
@@ -190,7 +138,8 @@ void tryMessages(World &world, int stages, Device &device, Report &report) {
 
 CheckCounts selfTest(World &world, const Program &program, Device &device) {
   Report report(world);
-  tryLibraryCalls(world, program, device, report);
+  Examiner examiner(device, report);
+  listLibraryCalls(world, program, examiner);
   for (int group = 0; group < std::ssize(program.groups); ++group)
     if (world.groupCommunicator(group) != MPI_COMM_NULL)
       tryCollectives(world, group, device, report);

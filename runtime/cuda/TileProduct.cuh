@@ -15,6 +15,14 @@ template <class OffsetOf> struct Factor {
   OffsetOf offsetOf;
 };
 
+/// Where the tile goes. Its row i starts at `offsetOf(i)`, and its columns are adjacent.
+template <class OffsetOf> struct Destination {
+  ElementType type;
+  void *data;
+  bool accumulate;
+  OffsetOf offsetOf;
+};
+
 /// Each thread sums 4 x 4 elements in registers.
 template <class Wide> struct ScalarProduct {
   static constexpr int size = 64, layers = 16, each = 4, across = size / each;
@@ -24,7 +32,19 @@ template <class Wide> struct ScalarProduct {
 
   static Grid gridOf(Index blocks) { return {blocks, threads, 2 * sizeof(Slab)}; }
 
-  /// Calls `finish(i, j, sum)` for each pair of vectors in the tile. The whole block takes part.
+  /// Writes the dot product of each pair of vectors in the tile. The whole block takes part.
+  template <class Left, class Right, class OffsetOf>
+  PARTITA_DEVICE static void multiply(ElementType type, Index depth, const Left &left,
+                                      const Right &right, const Destination<OffsetOf> &result) {
+    multiply(type, depth, left, right, [&](Index i, Index j, Wide sum) {
+      const Index offset = result.offsetOf(i) + j;
+      if (result.accumulate)
+        sum += load<Wide>(result.type, result.data, offset);
+      store(result.type, result.data, offset, sum);
+    });
+  }
+
+  /// Calls `finish(i, j, sum)` instead.
   template <class Left, class Right, class Finish>
   PARTITA_DEVICE static void multiply(ElementType type, Index depth, const Left &left,
                                       const Right &right, Finish finish) {

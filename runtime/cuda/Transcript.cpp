@@ -14,19 +14,26 @@ void Transcript::append(const Window &window) {
   add(rank, input, output, size, stride, dilation, padding);
 }
 
+void Transcript::append(const Implementation &implementation) {
+  const auto &[kind, workspace, workspaceBytes] = implementation;
+  add(kind, workspace, workspaceBytes);
+}
+
 void Transcript::append(const Gemm &call) {
-  const auto &[operandType, resultType, m, n, k, batch, a, b, c] = call;
-  add(operandType, resultType, m, n, k, batch, a, b, c);
+  const auto &[operandType, resultType, m, n, k, batch, a, b, c, epilogue] = call;
+  const auto &[activation, bias, preActivation] = epilogue;
+  add(operandType, resultType, m, n, k, batch, a, b, c, activation, bias, preActivation);
 }
 
 void Transcript::append(const GroupedGemm &call) {
-  const auto &[operandType, resultType, rows, groups, n, k, transposed, workspace] = call;
-  add(operandType, resultType, rows, groups, n, k, transposed, workspace);
+  const auto &[operandType, resultType, rows, groups, n, k, transposed, workspace, kind] = call;
+  add(operandType, resultType, rows, groups, n, k, transposed, workspace, kind);
 }
 
 void Transcript::append(const Convolution &call) {
-  const auto &[type, computes, batch, groups, inputs, outputs, window, channelsLast] = call;
-  add(type, computes, batch, groups, inputs, outputs, window, channelsLast);
+  const auto &[type, computes, batch, groups, inputs, outputs, window, channelsLast,
+               implementation] = call;
+  add(type, computes, batch, groups, inputs, outputs, window, channelsLast, implementation);
 }
 
 void Transcript::append(const Pooling &call) {
@@ -36,8 +43,10 @@ void Transcript::append(const Pooling &call) {
 
 void Transcript::append(const Attention &call) {
   add(call.type, call.batch, call.rows, call.keys, call.depth, call.valueDepth, call.scale,
-      call.dropout);
-  append(std::as_bytes(std::span(&call, 1)).subspan(offsetof(Attention, query)));
+      call.dropout, call.band, call.softCap, call.implementation, call.slice);
+  constexpr std::size_t firstStride = offsetof(Attention, query);
+  append(std::as_bytes(std::span(&call, 1))
+             .subspan(firstStride, offsetof(Attention, band) - firstStride));
 }
 
 void Transcript::append(const Scatter &call) {

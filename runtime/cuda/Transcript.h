@@ -28,6 +28,7 @@ private:
   void append(std::span<const std::byte> part);
   void append(const Loops &loops);
   void append(const Window &window);
+  void append(const Implementation &implementation);
   void append(const Gemm &call);
   void append(const GroupedGemm &call);
   void append(const Convolution &call);

@@ -4,6 +4,7 @@
 
 #include "Operations.h"
 #include "Settings.h"
+#include "partita/runtime/Scalars.h"
 #include "partita/runtime/cuda/Launch.h"
 
 #include <format>
@@ -67,7 +68,7 @@ template <class T> Trials::Tensor Trials::upload(ElementType type, const std::ve
 
 double Trials::errorOf(const Tensor &actual, const Tensor &expected) {
   std::vector<Distance> distances(distanceCount);
-  std::byte *workspace = queue.workspace(workspaceBytes);
+  std::byte *workspace = static_cast<std::byte *>(workspaceOf(queue));
   measureDistances(queue, actual.type, actual.data, expected.data, actual.count,
                    reinterpret_cast<Distance *>(workspace));
   device.download(distances.data(), workspace, distanceCount * sizeof(Distance));
@@ -80,20 +81,72 @@ double Trials::errorOf(const Tensor &actual, const Tensor &expected) {
   return difference.error / magnitude;
 }
 
-Verdict Trials::tryProduct(const Gemm &call, const Misalignments &shifts, bool accumulate) {
+DeviceMemory Trials::equip(Implementation &implementation) {
+  DeviceMemory workspace = allocateOnDevice(implementation.workspaceBytes + 1, "the self-test");
+  implementation.workspace = workspace.get();
+  return workspace;
+}
+
+Verdict Trials::tryProduct(Gemm call, const Misalignments &shifts, bool accumulate) {
   const Tensor a = draw(call.operandType, extentOf(call, call.a, call.m, call.k), 1, shifts[0]);
   const Tensor b = draw(call.operandType, extentOf(call, call.b, call.k, call.n), 2, shifts[1]);
   const Index extent = extentOf(call, call.c, call.m, call.n);
   const Tensor actual = draw(call.resultType, extent, 3, shifts[2]);
   const Tensor expected = draw(call.resultType, extent, 3);
-  multiplier.multiply(queue, call, a.data, b.data, actual.data, accumulate);
-  multiplyPlainly(queue, call, a.data, b.data, expected.data, accumulate);
-  return {std::format("cuBLASLt, {} x {} x {} in {}{}", call.m, call.n, call.k,
-                      nameOf(call.operandType), accumulate ? ", added" : ""),
-          errorOf(actual, expected), toleranceOf(call.operandType, call.resultType)};
+  Epilogue &epilogue = call.epilogue;
+  const Index saved = epilogue.preActivation != nullptr ? extent : 0;
+  const Tensor bias = draw(call.resultType, call.n, 4);
+  const Tensor actualInput = draw(call.resultType, saved, 5),
+               expectedInput = draw(call.resultType, saved, 5);
+  const auto withInput = [&](const Tensor &input) {
+    epilogue = {epilogue.activation, epilogue.bias ? bias.data : nullptr,
+                saved ? input.data : nullptr};
+    return call;
+  };
+  multiplier.multiply(queue, withInput(actualInput), a.data, b.data, actual.data, accumulate);
+  multiplyPlainly(queue, withInput(expectedInput), a.data, b.data, expected.data, accumulate);
+  constexpr std::array activations{"", ", with GELU", ", with GELU's gradient"};
+  Verdict verdict{std::format("cuBLASLt, {} x {} x {} in {}{}{}{}", call.m, call.n, call.k,
+                              nameOf(call.operandType), accumulate ? ", added" : "",
+                              epilogue.bias ? ", with a bias" : "",
+                              activations[static_cast<int>(epilogue.activation)]),
+                  errorOf(actual, expected), toleranceOf(call.operandType, call.resultType)};
+  verdict.raiseError(errorOf(actualInput, expectedInput));
+  return verdict;
 }
 
-Verdict Trials::tryConvolution(const Convolution &call) {
+Verdict Trials::tryGroupedProduct(GroupedGemm call, bool isGradient) {
+  // Some rows belong to no group.
+  std::vector<Index> choices(call.rows);
+  for (Index row = 0; row < call.rows; ++row)
+    choices[row] = static_cast<Index>(uniform(row) * static_cast<float>(call.groups + 1));
+  const Tensor indices = upload(ElementType::I64, choices);
+  const Tensor workspace =
+      upload(ElementType::I64, std::vector<Index>(call.rows + call.groups + 1));
+  call.workspace = reinterpret_cast<Index *>(workspace.data);
+  const Index matrices = call.groups * call.k * call.n, outputs = call.rows * call.n;
+  const Tensor a = draw(call.operandType, call.rows * call.k, 1);
+  const Tensor other = draw(call.operandType, isGradient ? outputs : matrices, 2);
+  const auto computeBy = [&](Implementation::Kind implementation) {
+    Tensor result = draw(call.resultType, isGradient ? matrices : outputs, 3);
+    const auto *groups = reinterpret_cast<const Index *>(indices.data);
+    call.implementation = implementation;
+    if (isGradient)
+      groupedGemmGradient(queue, call, a.data, groups, other.data, result.data, true);
+    else
+      groupedGemm(queue, call, a.data, groups, other.data, result.data);
+    return result;
+  };
+  const Tensor actual = computeBy(call.implementation);
+  return {std::format("tensor cores, a grouped product{} of {} x {} x {} in {}",
+                      isGradient ? "'s gradient" : "", call.rows, call.n, call.k,
+                      nameOf(call.operandType)),
+          errorOf(actual, computeBy(Implementation::ScalarKernel)),
+          toleranceOf(call.operandType, call.resultType)};
+}
+
+Verdict Trials::tryConvolution(Convolution call) {
+  const DeviceMemory workspace = equip(call.implementation);
   std::vector<Index> counts{call.batch * call.inputChannels,
                             call.outputChannels * call.inputChannels,
                             call.batch * call.outputChannels};
@@ -117,69 +170,80 @@ Verdict Trials::tryConvolution(const Convolution &call) {
           errorOf(actual, expected), toleranceOf(call.type, call.type)};
 }
 
-std::optional<Verdict> Trials::tryAttention(Attention call, const AttentionOperands &given,
-                                            bool isBackward) {
-  if (given.draws != nullptr || call.rows.count == 0)
-    return std::nullopt;
-  // A causal mask if the call has ends, and a last quarter of padding if it has any other mask.
-  const Index positions = call.rows.sizes[call.rows.count - 1];
-  std::vector<Index> ends(positions);
-  for (Index position = 0; position < positions; ++position)
-    ends[position] = std::max<Index>(call.keys - positions, 0) + position + 1;
-  std::vector<float> padding(call.keys, std::numeric_limits<float>::lowest());
-  std::fill_n(padding.begin(), call.keys - call.keys / 4, 0);
-  const Tensor keyEnd = upload(ElementType::I64, ends), bias = upload(ElementType::F32, padding);
-  const bool isPadded = given.bias || given.keyBegin || given.rowSegment;
-  call.keyEnd = {};
-  call.keyEnd.rows[call.rows.count - 1] = 1;
-  call.bias = {{}, {}, 1};
+Verdict Trials::tryAttention(Attention call, const AttentionOperands &given,
+                             const AttentionGradients &wanted) {
+  // Each mask that the call has is a plausible one: three records, a window, a quarter of padding.
+  const Index last = std::max(call.rows.count - 1, 0), keys = call.keys;
+  const Index positions = call.rows.count == 0 ? 1 : call.rows.sizes[last];
+  const auto along = [&](Index count, auto valueAt) {
+    std::vector<decltype(valueAt(0))> values;
+    for (Index place = 0; place < count; ++place)
+      values.push_back(valueAt(place));
+    return upload(sizeof values[0] == 4 ? ElementType::F32 : ElementType::I64, values);
+  };
+  const Tensor ends = along(positions, [&](Index p) { return p + 1 + keys - positions; });
+  const Tensor begins = along(positions, [&](Index p) { return p - positions / 2; });
+  const Tensor draws = along(positions, [&](Index p) { return p * keys; });
+  const Tensor segments = along(std::max(positions, keys), [&](Index p) { return 3 * p / keys; });
+  const Tensor padding = along(keys, [&](Index key) {
+    return key < keys - keys / 4 ? uniform(key) : std::numeric_limits<float>::lowest();
+  });
+  AttentionStrides byPosition{};
+  byPosition.rows[last] = 1;
+  call.keyEnd = call.keyBegin = call.draws = call.rowSegment = byPosition;
+  call.bias = call.keySegment = {{}, {}, 1};
+  const auto ifGiven = []<class T>(const T *pointer, const Tensor &tensor) {
+    return pointer != nullptr ? reinterpret_cast<const T *>(tensor.data) : nullptr;
+  };
 
+  const bool isBackward = wanted.output != nullptr;
   const auto tensor = [&](const AttentionStrides &strides, Index width, Index seed) {
     return draw(call.type, extentOf(call, strides, width), seed);
   };
   const Tensor query = tensor(call.query, call.depth, 1), key = tensor(call.key, call.depth, 2);
   const Tensor value = tensor(call.value, call.valueDepth, 3);
   const Tensor slope = tensor(call.outputGradient, call.valueDepth, 4);
-  const Tensor workspace = draw(ElementType::F32, extentOf(call, call.logSumExp, 1), 0);
-  std::array<std::vector<Tensor>, 2> results;
-  bool usedCudnn = false;
-  for (std::vector<Tensor> &own : results) {
-    const bool isPlain = &own == &results[1];
+  const DeviceMemory workspace = equip(call.implementation);
+  Attention plain = call;
+  plain.implementation.kind = Implementation::ScalarKernel;
+  const auto computeBy = [&](const Attention &chosen) {
+    std::vector<Tensor> own;
     own.push_back(tensor(call.output, call.valueDepth, 0));
-    own.push_back(draw(ElementType::F32, workspace.count, 0));
-    const AttentionOperands operands{
-        query.data,
-        key.data,
-        value.data,
-        given.keyEnd ? reinterpret_cast<Index *>(keyEnd.data) : nullptr,
-        isPadded ? reinterpret_cast<float *>(bias.data) : nullptr,
-        nullptr,
-        own[0].data,
-        given.logSumExp ? reinterpret_cast<float *>(own[1].data) : nullptr};
-    if (isPlain || isBackward)
-      attention(queue, call, operands, nullptr);
-    AttentionGradients gradients{};
-    if (isBackward) {
-      own.push_back(tensor(call.queryGradient, call.depth, 0));
-      own.push_back(tensor(call.keyGradient, call.depth, 0));
-      own.push_back(tensor(call.valueGradient, call.valueDepth, 0));
-      gradients = {slope.data, own[2].data, own[3].data, own[4].data,
-                   reinterpret_cast<float *>(workspace.data)};
-    }
-    if (!isPlain)
-      usedCudnn = attender.attend(queue, call, operands, gradients);
-    else if (isBackward)
-      attentionGradient(queue, call, operands, gradients, nullptr);
-  }
+    own.push_back(draw(ElementType::F32, extentOf(call, call.logSumExp, 1), 0));
+    const AttentionOperands operands{query.data,
+                                     key.data,
+                                     value.data,
+                                     ifGiven(given.keyEnd, ends),
+                                     ifGiven(given.bias, padding),
+                                     ifGiven(given.draws, draws),
+                                     own[0].data,
+                                     reinterpret_cast<float *>(own[1].data),
+                                     ifGiven(given.keyBegin, begins),
+                                     ifGiven(given.rowSegment, segments),
+                                     ifGiven(given.keySegment, segments)};
+    attender.attend(queue, isBackward ? plain : chosen, operands, {});
+    if (!isBackward)
+      return own;
+    own.push_back(tensor(call.queryGradient, call.depth, 0));
+    own.push_back(tensor(call.keyGradient, call.depth, 0));
+    own.push_back(tensor(call.valueGradient, call.valueDepth, 0));
+    own.push_back(draw(ElementType::F32, extentOf(call, call.biasGradient, 1), 0));
+    attender.attend(queue, chosen, operands,
+                    {slope.data, own[2].data, own[3].data, own[4].data,
+                     wanted.bias ? reinterpret_cast<float *>(own[5].data) : nullptr});
+    return own;
+  };
+  const std::vector<Tensor> actual = computeBy(call), expected = computeBy(plain);
 
-  // cuDNN also rounds the probabilities and their gradients.
-  Verdict verdict{std::format("cuDNN, attention{} over {} keys of depth {} in {}",
-                              isBackward ? "'s gradient" : "", call.keys, call.depth,
-                              nameOf(call.type)),
-                  0, 2 * toleranceOf(call.type, call.type)};
-  for (std::size_t index = 0; index < results[0].size(); ++index)
-    verdict.raiseError(errorOf(results[0][index], results[1][index]));
-  return usedCudnn ? std::optional(verdict) : std::nullopt;
+  // Tensor cores also round the probabilities and their gradients.
+  Verdict verdict{
+      std::format("{}, attention{} over {} keys of depth {} in {}",
+                  Attender::kindOf(call) == Implementation::Cudnn ? "cuDNN" : "tensor cores",
+                  isBackward ? "'s gradient" : "", keys, call.depth, nameOf(call.type)),
+      0, 2 * toleranceOf(call.type, call.type)};
+  for (std::size_t index = 0; index < actual.size(); ++index)
+    verdict.raiseError(errorOf(actual[index], expected[index]));
+  return verdict;
 }
 
 } // namespace partita::runtime::cuda

@@ -41,9 +41,12 @@ __global__ void __launch_bounds__(threads) compareEach(const Comparison comparis
   };
   Distance own{0, 0};
   for (Index offset = threadInGrid(); offset < comparison.count; offset += distanceCount) {
-    const double expected = read(comparison.expected, offset);
-    own = {maximum(own.difference, std::abs(read(comparison.actual, offset) - expected)),
-           maximum(own.magnitude, std::abs(expected))};
+    const double expected = read(comparison.expected, offset),
+                 actual = read(comparison.actual, offset);
+    // A row that sees no key has a log-sum-exp of -inf, or of the lowest float.
+    if (actual != expected || expected > -1e30)
+      own = {maximum(own.difference, std::abs(actual - expected)),
+             maximum(own.magnitude, std::abs(expected))};
   }
   comparison.distances[threadInGrid()] = own;
 }
@@ -54,6 +57,19 @@ struct PlainProduct {
   void *c;
   bool accumulate;
 };
+
+PARTITA_DEVICE float applyEpilogue(const Gemm &call, float sum, Index column, Index offset) {
+  const auto &[activation, bias, preActivation] = call.epilogue;
+  if (bias != nullptr)
+    sum += load(call.resultType, bias, column);
+  if (activation == EpilogueFunction::GeluGradient)
+    return sum * geluSlope(load(call.resultType, preActivation, offset),
+                           [](float x) { return std::tanh(x); });
+  if (preActivation != nullptr)
+    store(call.resultType, preActivation, offset, sum);
+  return activation == EpilogueFunction::Gelu ? gelu(sum, [](float x) { return std::tanh(x); })
+                                              : sum;
+}
 
 template <class Product>
 __global__ void __launch_bounds__(Product::threads)
@@ -72,9 +88,12 @@ __global__ void __launch_bounds__(Product::threads)
                      [&](Index j, Index k) { return b + j * call.b.column + k * call.b.row; }};
   Product::multiply(call.operandType, call.k, left, right,
                     [&]<class Wide>(Index i, Index j, Wide sum) {
+                      const Index offset = c + i * call.c.row + j;
                       if (product.accumulate)
-                        sum += load<Wide>(call.resultType, product.c, c + i * call.c.row + j);
-                      store(call.resultType, product.c, c + i * call.c.row + j, sum);
+                        sum += load<Wide>(call.resultType, product.c, offset);
+                      if constexpr (std::is_same_v<Wide, float>)
+                        sum = applyEpilogue(call, sum, n + j, offset);
+                      store(call.resultType, product.c, offset, sum);
                     });
 }
 

@@ -1,4 +1,5 @@
-// Runs a library call and a plain kernel on the same random tensors, and compares their results.
+// Runs a fast implementation and a plain kernel on the same random tensors, and compares their
+// results.
 #pragma once
 
 #include "Attender.h"
@@ -29,11 +30,12 @@ public:
   /// `device` must come from this target's `createDevice`.
   explicit Trials(Device &device);
 
-  Verdict tryProduct(const Gemm &call, const Misalignments &shifts, bool accumulate);
-  Verdict tryConvolution(const Convolution &call);
-  /// Of `given`, only which masks it has matters. Nothing if cuDNN has no part in the call.
-  std::optional<Verdict> tryAttention(Attention call, const AttentionOperands &given,
-                                      bool isBackward);
+  /// Of the pointers that these are given, it matters only which are null.
+  Verdict tryProduct(Gemm call, const Misalignments &shifts, bool accumulate);
+  Verdict tryGroupedProduct(GroupedGemm call, bool isGradient);
+  Verdict tryConvolution(Convolution call);
+  Verdict tryAttention(Attention call, const AttentionOperands &given,
+                       const AttentionGradients &wanted);
 
 private:
   struct Tensor {
@@ -46,6 +48,8 @@ private:
   /// Equal seeds give equal elements.
   Tensor draw(ElementType type, Index count, Index seed, Index shift = 0);
   template <class T> Tensor upload(ElementType type, const std::vector<T> &elements);
+  /// Gives `implementation` a workspace, which lives as long as the result.
+  DeviceMemory equip(Implementation &implementation);
   double errorOf(const Tensor &actual, const Tensor &expected);
 
   Device &device;

@@ -11,6 +11,7 @@
 #include <bit>
 #include <climits>
 #include <deque>
+#include <map>
 #include <numeric>
 #include <span>
 #include <string>
@@ -20,8 +21,9 @@ uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
 
 namespace {
-/// The limits that hold on every GPU without opting in to more.
-constexpr std::size_t mostSharedBytes = 48 << 10, mostArgumentBytes = 4096;
+/// The limits that hold on every GPU. A kernel has to ask for more than the usual shared memory.
+constexpr std::size_t usualSharedBytes = 48 << 10, mostSharedBytes = 99 << 10;
+constexpr std::size_t mostArgumentBytes = CUDART_VERSION >= 12010 ? 32'764 : 4096;
 constexpr unsigned mostThreads = 1024, warpLanes = 32;
 constexpr std::size_t sharedMarginBytes = 4096;
 } // namespace
@@ -42,6 +44,7 @@ class Scheduler {
 public:
   void runGrid(const KernelCall &kernel, std::size_t sharedBytes) {
     call = kernel;
+    sharedSize = sharedBytes;
     shuffleThreads();
     const std::uint64_t first = chance()() % gridDim.x;
     const bool isBackward = chance()() % 2 == 0;
@@ -76,7 +79,35 @@ public:
     return self.answer;
   }
 
+  void runForWarp(WarpInstruction given, const void *request) {
+    threads[threadIdx.x].instruction = given;
+    meetWarp(WarpOperation::Instruction, ~0U, reinterpret_cast<std::uintptr_t>(request), 0);
+  }
+
+  void requireSharedVector(const void *shared) const {
+    const std::size_t offset = static_cast<const unsigned char *>(shared) - cuda::sharedBytes;
+    if (offset % vectorBytes != 0 || offset >= sharedSize)
+      faultInBlock("a vector in shared memory is misaligned or out of bounds");
+  }
+
+  void startCopy(void *shared, const void *global) {
+    requireSharedVector(shared);
+    if (reinterpret_cast<std::uintptr_t>(global) % vectorBytes != 0)
+      faultInBlock("an asynchronous copy has a misaligned source");
+    std::memset(shared, poison, vectorBytes);
+    threads[threadIdx.x].copies.emplace_back(shared, global);
+  }
+
+  void finishCopies() {
+    static constexpr std::byte zeros[vectorBytes] = {};
+    for (const auto &[shared, global] : threads[threadIdx.x].copies)
+      std::memcpy(shared, global != nullptr ? global : zeros, vectorBytes);
+    threads[threadIdx.x].copies.clear();
+  }
+
 private:
+  static constexpr std::size_t vectorBytes = 16;
+
   struct Request {
     WarpOperation operation;
     unsigned mask;
@@ -88,6 +119,9 @@ private:
     Fiber *fiber;
     Request request;
     std::uint64_t answer;
+    WarpInstruction instruction;
+    /// The targets and sources of asynchronous copies. A null source gives zeros.
+    std::vector<std::pair<void *, const void *>> copies;
   };
 
   /// Keeps a warp's lanes together, so that a whole warp gets ahead.
@@ -136,6 +170,8 @@ private:
     do {
       threadIdx.x = order[started++];
       call.invoke(call.kernel, call.argument);
+      if (!threads[threadIdx.x].copies.empty())
+        faultInBlock("a thread ended without waiting for its asynchronous copies");
       ++finished;
     } while (started < blockDim.x && ready.empty());
     idle.push_back(running);
@@ -147,6 +183,16 @@ private:
     running->suspend();
   }
 
+  static void runInstruction(std::span<const Thread> warp) {
+    std::array<const void *, warpLanes> requests;
+    for (unsigned lane = 0; lane < warpLanes; ++lane) {
+      if (warp[lane].instruction != warp[0].instruction)
+        faultInBlock("lanes meet in different matrix instructions");
+      requests[lane] = reinterpret_cast<const void *>(warp[lane].request.value);
+    }
+    warp[0].instruction(requests.data());
+  }
+
   void answerWarp(const Request &last) {
     const unsigned first = threadIdx.x / warpLanes * warpLanes;
     std::uint64_t votes = 0;
@@ -156,6 +202,8 @@ private:
         faultInBlock("lanes meet in different warp operations, or with different masks");
       votes |= (request.value & 1) << std::countr_zero(lanes);
     }
+    if (last.operation == WarpOperation::Instruction)
+      runInstruction(std::span(threads).subspan(first, warpLanes));
     for (unsigned lanes = last.mask; lanes != 0; lanes &= lanes - 1) {
       const unsigned index = first + std::countr_zero(lanes);
       Thread &thread = threads[index];
@@ -168,6 +216,7 @@ private:
   }
 
   KernelCall call{};
+  std::size_t sharedSize = 0;
   std::array<Thread, mostThreads> threads{};
   std::array<unsigned, mostThreads / warpLanes> arrivedLanes{};
   /// The order in which threads start, and those that may go on, of which the latest runs first.
@@ -179,6 +228,8 @@ private:
 };
 
 Scheduler scheduler;
+/// By kernel.
+std::map<const void *, std::size_t> grantedSharedBytes;
 
 void Scheduler::runFiber() {
   for (;;)
@@ -194,13 +245,20 @@ std::uint64_t meetWarp(WarpOperation operation, unsigned mask, std::uint64_t val
   return scheduler.meetWarp(operation, mask, value, sourceLane);
 }
 
+void runForWarp(WarpInstruction instruction, const void *request) {
+  scheduler.runForWarp(instruction, request);
+}
+
+void requireSharedVector(const void *shared) { scheduler.requireSharedVector(shared); }
+
 cudaError_t launchKernel(const KernelCall &call, dim3 grid, dim3 block, std::size_t sharedBytes,
                          cudaStream_t stream) {
   if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1)
     fault("only grids and blocks of one dimension are implemented");
   if (grid.x == 0 || grid.x > INT_MAX || block.x == 0 || block.x > mostThreads)
     return cudaErrorInvalidConfiguration;
-  if (sharedBytes > mostSharedBytes || call.argumentBytes > mostArgumentBytes)
+  const std::size_t granted = grantedSharedBytes[reinterpret_cast<const void *>(call.kernel)];
+  if (sharedBytes > std::max(granted, usualSharedBytes) || call.argumentBytes > mostArgumentBytes)
     return cudaErrorInvalidValue;
 
   const auto *bytes = static_cast<const std::byte *>(call.argument);
@@ -214,3 +272,20 @@ cudaError_t launchKernel(const KernelCall &call, dim3 grid, dim3 block, std::siz
 }
 
 } // namespace partita::runtime::emulator
+
+using namespace partita::runtime;
+
+void cuda::copyVector(void *shared, const void *global, bool isInside) {
+  emulator::scheduler.startCopy(shared, isInside ? global : nullptr);
+}
+
+void cuda::waitForCopies() { emulator::scheduler.finishCopies(); }
+
+cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute attribute, int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
+    emulator::fault("this attribute of a kernel is not implemented");
+  if (value < 0 || value > static_cast<int>(mostSharedBytes))
+    return cudaErrorInvalidValue;
+  emulator::grantedSharedBytes[kernel] = value;
+  return cudaSuccess;
+}

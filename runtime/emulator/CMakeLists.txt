@@ -25,6 +25,7 @@ add_library(partita_runtime_cuda_emulated STATIC
   Memory.cpp
   Nccl.cpp
   Streams.cpp
+  TensorCores.cpp
   $<TARGET_OBJECTS:partita_runtime_cuda_host>
 )
 target_link_libraries(partita_runtime_cuda_emulated PUBLIC partita_runtime_core ${CMAKE_DL_LIBS})

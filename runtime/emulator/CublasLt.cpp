@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -29,6 +30,15 @@ struct Operation {
   cublasComputeType_t computeType;
   cudaDataType scaleType;
   std::int32_t transposeA = CUBLAS_OP_N, transposeB = CUBLAS_OP_N;
+  std::uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void *bias = nullptr;
+  void *auxiliary = nullptr;
+  std::int64_t auxiliaryLeadingDimension = 0;
+
+  [[nodiscard]] bool has(cublasLtEpilogue_t flags) const { return (epilogue & flags) == flags; }
+  [[nodiscard]] bool hasAuxiliary() const {
+    return has(CUBLASLT_EPILOGUE_GELU_AUX) || has(CUBLASLT_EPILOGUE_DGELU);
+  }
 };
 
 /// Also what an algorithm holds.
@@ -136,6 +146,11 @@ struct Matmul {
   [[nodiscard]] Matrix c() const { return {layouts[2], CUBLAS_OP_N}; }
   [[nodiscard]] Matrix d() const { return {layouts[3], CUBLAS_OP_N}; }
 
+  [[nodiscard]] Layout biasLayout() const { return {d().type, d().rows, 1, d().rows}; }
+  [[nodiscard]] Layout auxiliaryLayout() const {
+    return {d().type, d().rows, d().columns, operation.auxiliaryLeadingDimension};
+  }
+
   [[nodiscard]] bool isTf32() const {
     return operation.computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
   }
@@ -150,6 +165,14 @@ struct Matmul {
         c().rows != d().rows || c().columns != d().columns ||
         (layouts[3].batchCount > 1 && d().batchStride == 0))
       return CUBLAS_STATUS_INVALID_VALUE;
+
+    if (operation.has(CUBLASLT_EPILOGUE_BIAS) != (operation.bias != nullptr) ||
+        operation.hasAuxiliary() != (operation.auxiliary != nullptr) ||
+        (operation.hasAuxiliary() && (operation.auxiliaryLeadingDimension % 8 != 0 ||
+                                      operation.auxiliaryLeadingDimension < d().rows)))
+      return CUBLAS_STATUS_INVALID_VALUE;
+    if (operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT && layouts[3].batchCount > 1)
+      fault("an epilogue on a batch of products is not implemented");
 
     const bool isDouble = a().type == CUDA_R_64F;
     const bool isWidened = elementBytes(a().type) == 2 && d().type == CUDA_R_32F;
@@ -183,6 +206,25 @@ float roundToTf32(double value) {
   return bitCast<float>((bitCast<std::uint32_t>(static_cast<float>(value)) + 0x1000) & ~0x1FFFU);
 }
 
+template <class Sum> void applyEpilogue(const Matmul &product, std::vector<Sum> &result) {
+  const Operation &operation = product.operation;
+  const Matrix auxiliary(product.auxiliaryLayout(), CUBLAS_OP_N);
+  const auto tanh = [](float x) { return std::tanh(x); };
+  if (operation.has(CUBLASLT_EPILOGUE_BIAS)) {
+    const std::vector bias = Matrix(product.biasLayout(), CUBLAS_OP_N).read<Sum>(operation.bias, 0);
+    for (std::size_t index = 0; index < result.size(); ++index)
+      result[index] += bias[index % bias.size()];
+  }
+  if (operation.has(CUBLASLT_EPILOGUE_GELU_AUX))
+    auxiliary.write(operation.auxiliary, 0, result);
+  if (operation.has(CUBLASLT_EPILOGUE_GELU))
+    for (Sum &value : result)
+      value = gelu(static_cast<float>(value), tanh);
+  if (operation.has(CUBLASLT_EPILOGUE_DGELU))
+    std::ranges::transform(result, auxiliary.read<float>(operation.auxiliary, 0), result.begin(),
+                           [&](Sum value, float input) { return value * geluSlope(input, tanh); });
+}
+
 template <class Sum>
 void multiply(const Matmul &product, Sum alpha, const void *a, const void *b, Sum beta,
               const void *c, void *d) {
@@ -204,6 +246,7 @@ void multiply(const Matmul &product, Sum alpha, const void *a, const void *b, Su
       for (Index row = 0; row < m; ++row)
         result[column * m + row] = alpha * sums[row] + beta * result[column * m + row];
     }
+    applyEpilogue(product, result);
     product.d().write(d, point, result);
   }
 }
@@ -267,6 +310,14 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t opaque,
     return assign(opaque, operation, operation.transposeA, value, bytes);
   if (attribute == CUBLASLT_MATMUL_DESC_TRANSB)
     return assign(opaque, operation, operation.transposeB, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE)
+    return assign(opaque, operation, operation.epilogue, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+    return assign(opaque, operation, operation.bias, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER)
+    return assign(opaque, operation, operation.auxiliary, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD)
+    return assign(opaque, operation, operation.auxiliaryLeadingDimension, value, bytes);
   fault("this attribute of a cuBLASLt product is not implemented");
 }
 
@@ -327,6 +378,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   const std::array<const void *, 4> operands{a, b, c, d};
   for (std::size_t index = 0; index < operands.size(); ++index)
     checkOperand(product.layouts[index], operands[index], promised.alignments[index]);
+  if (product.operation.bias != nullptr)
+    checkOperand(product.biasLayout(), product.operation.bias, 16);
+  if (product.operation.auxiliary != nullptr)
+    checkOperand(product.auxiliaryLayout(), product.operation.auxiliary, 16);
 
   // The scales are read now, as in the default pointer mode.
   const auto enqueueWith = [&]<class Sum>(const Sum *scales) {

@@ -23,6 +23,9 @@ void validate(const AttentionGraph &graph) {
   }
   require(graph.shapes[Place::Query].sizes[1] % graph.shapes[Place::Key].sizes[1] == 0,
           "whole groups of heads");
+  require(graph.isCausal ? graph.shapes[Place::Query].sizes[2] <= graph.shapes[Place::Key].sizes[2]
+                         : graph.window == 0,
+          "no more rows than keys under a band");
 }
 
 class Pass {
@@ -32,7 +35,6 @@ public:
       views.push_back({graph.type, tensors[place], graph.shapes[place]});
     views.resize(Place::Statistics, {graph.type, nullptr, {{0}, {1}}});
     views.push_back({ElementType::F32, tensors[Place::Statistics], graph.statisticsShape()});
-    views.push_back({graph.type, tensors[Place::Mask], graph.maskShape()});
     for (int place = 0; place < std::ssize(views); ++place)
       dense.push_back(isRead(place) ? views[place].read()
                                     : std::vector<float>(views[place].count()));
@@ -45,14 +47,12 @@ public:
     for (int place = 0; place < std::ssize(graph.shapes); ++place)
       if (!isRead(place))
         views[place].write(dense[place]);
-    if (graph.hasStatistics && !graph.isBackward())
+    if (!graph.isBackward())
       views[Place::Statistics].write(dense[Place::Statistics]);
   }
 
 private:
   [[nodiscard]] bool isRead(int place) const {
-    if (place == Place::Mask)
-      return graph.hasMask;
     return place <= Place::Value ||
            (graph.isBackward() && (place <= Place::OutputGradient || place == Place::Statistics));
   }
@@ -73,12 +73,12 @@ private:
 
   void attend(Index row) {
     const Extents &query = graph.shapes[Place::Query].sizes, &key = graph.shapes[Place::Key].sizes;
-    const Index position = row % query[2], sample = row / query[2] / query[1];
-    const Index first = row / query[2] / (query[1] / key[1]) * key[2];
-    std::vector<float> scores(graph.isCausal ? std::min(position + 1, key[2]) : key[2]);
+    const Index end = graph.isCausal ? key[2] - query[2] + row % query[2] + 1 : key[2];
+    const Index begin = graph.window > 0 ? std::max<Index>(end - graph.window, 0) : 0;
+    const Index first = row / query[2] / (query[1] / key[1]) * key[2] + begin;
+    std::vector<float> scores(end - begin);
     for (Index j = 0; j < std::ssize(scores); ++j)
-      scores[j] = graph.scale * dot(vector(Place::Query, row), vector(Place::Key, first + j)) +
-                  dense[Place::Mask][(sample * query[2] + position) * key[2] + j];
+      scores[j] = graph.scale * dot(vector(Place::Query, row), vector(Place::Key, first + j));
     float &statistic = dense[Place::Statistics][row];
     if (!graph.isBackward()) {
       const float largest = std::ranges::max(scores);
@@ -110,12 +110,14 @@ private:
 
 } // namespace
 
-std::optional<Engine> Cudnn::choose(const AttentionGraph &graph, Index mostWorkspace) {
+/// Its backward pass asks for the gradients of the scores, as the library's deterministic one does.
+Engine Cudnn::build(const AttentionGraph &graph, Index mostWorkspace) {
   validate(graph);
   const Extents &query = graph.shapes[Place::Query].sizes;
-  const Index workspaceBytes = query[0] * query[1] * machine().attentionBytesPerHead;
-  if (query[3] > 256 || workspaceBytes > mostWorkspace)
-    return std::nullopt;
+  const Index scores = query[0] * query[1] * query[2] * graph.shapes[Place::Key].sizes[2];
+  const Index workspaceBytes = graph.isBackward() ? 2 * scores : 0;
+  if (query[3] > 128 || workspaceBytes > mostWorkspace)
+    throw failure("cuDNN could not build this attention");
   return engineOf(workspaceBytes, 16,
                   [graph](std::span<const void *const> tensors) { Pass(graph, tensors).run(); });
 }

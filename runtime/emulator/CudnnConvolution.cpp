@@ -1,6 +1,7 @@
 // The convolutions of the stand-in for cuDNN, as plain loops.
 #include "CudnnEngine.h"
 #include "Strided.h"
+#include "Versions.h"
 
 namespace partita::runtime::cuda {
 namespace {
@@ -87,12 +88,13 @@ Cudnn::Cudnn(std::string_view /*describedGpu*/) {}
 
 Cudnn::~Cudnn() = default;
 
-/// Like most of cuDNN's engines, this one wants equal padding on both ends.
-std::optional<Engine> Cudnn::choose(const ConvolutionGraph &graph, Index mostWorkspace) {
+Index Cudnn::version() { return versions().cudnn; }
+
+Engine Cudnn::build(const ConvolutionGraph &graph, Index mostWorkspace) {
   validate(graph);
   constexpr Index workspaceBytes = 4096;
-  if (graph.paddingBefore != graph.paddingAfter || mostWorkspace < workspaceBytes)
-    return std::nullopt;
+  if (mostWorkspace < workspaceBytes)
+    throw failure("cuDNN could not build this convolution");
   return engineOf(workspaceBytes, graph.alignment,
                   [graph](std::span<const void *const> tensors) { convolve(graph, tensors); });
 }

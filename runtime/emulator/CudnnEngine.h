@@ -3,6 +3,7 @@
 #pragma once
 
 #include "Cudnn.h"
+#include "Error.h"
 #include "Machine.h"
 #include "Memory.h"
 #include "Streams.h"

@@ -6,9 +6,12 @@
 #define __shared__ __thread
 #define __STORAGE__ extern
 
+#include "partita/runtime/Scalars.h"
+
 #include <cuda_runtime.h>
 #include <device_launch_parameters.h>
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -18,12 +21,21 @@
 
 namespace partita::runtime::emulator {
 
-enum class WarpOperation : std::uint8_t { Meet, Shuffle, Ballot };
+enum class WarpOperation : std::uint8_t { Meet, Shuffle, Ballot, Instruction };
 
 /// Blocks until all lanes in `mask` have called, and returns the `value` of `sourceLane`, or for a
 /// ballot a bit for each lane's value.
 std::uint64_t meetWarp(WarpOperation operation, unsigned mask, std::uint64_t value, int sourceLane);
 void meetBlock();
+
+/// Blocks until the whole warp has called, and runs `instruction` once, on all lanes' requests.
+using WarpInstruction = void (*)(const void *const *requests);
+void runForWarp(WarpInstruction instruction, const void *request);
+/// Faults unless these are 16 aligned bytes of the block's shared memory.
+void requireSharedVector(const void *shared);
+
+void loadMatrices(bool transposes, unsigned *pairs, const void *row);
+void multiplyAdd(bool isHalf, float *sums, const unsigned *a, unsigned b0, unsigned b1);
 
 /// A kernel and its one argument, with their types erased.
 struct KernelCall {
@@ -48,6 +60,29 @@ template <class T> T shuffle(unsigned mask, T value, int sourceLane) {
 }
 
 } // namespace partita::runtime::emulator
+
+/// The instructions of cuda/TensorCoreInstructions.cuh.
+namespace partita::runtime::cuda {
+
+/// The target holds poison until the thread waits.
+void copyVector(void *shared, const void *global, bool isInside);
+void waitForCopies();
+
+template <bool transposes> void loadMatrices(unsigned *pairs, const void *row) {
+  emulator::loadMatrices(transposes, pairs, row);
+}
+
+template <class T> void multiplyAdd(float *sums, const unsigned *a, unsigned b0, unsigned b1) {
+  emulator::multiplyAdd(std::is_same_v<T, Half>, sums, a, b0, b1);
+}
+
+template <class T> unsigned packPair(float first, float second) {
+  return T(first).bits | unsigned{T(second).bits} << 16;
+}
+
+inline float fastExp(float value) { return std::exp(value); }
+
+} // namespace partita::runtime::cuda
 
 /// More specialised than the toolkit's template, and so chosen over it: without nvcc, only the
 /// kernel's type tells how large its argument is.
@@ -88,6 +123,12 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int laneBits) {
 template <class T> T __shfl_up_sync(unsigned mask, T value, int distance) {
   using namespace partita::runtime::emulator;
   return shuffle(mask, value, ownLane() < distance ? ownLane() : ownLane() - distance);
+}
+
+inline float __fmul_rn(float a, float b) {
+  // No later addition fuses with it.
+  const volatile float product = a * b;
+  return product;
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

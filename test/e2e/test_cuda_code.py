@@ -1,4 +1,4 @@
-"""What nvcc makes of the generated kernels: its PTX, and the report of ptxas."""
+"""What nvcc makes of the generated kernels and of the runtime's: PTX, machine code and spills."""
 
 import re
 import shutil
@@ -7,8 +7,18 @@ from dataclasses import dataclass
 import pytest
 from commands import needs_cuda, partita, run
 
+from devtools.workspace import BUILD
+
 pytestmark = needs_cuda
 SIXTEEN_BYTES = r"\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)"
+# Each comes in two half types, and for three sizes of head or two layouts of the matrices.
+TENSOR_CORE_KERNELS = {
+    "attendOnTensorCores": 6,
+    "differentiateRowsOnTensorCores": 6,
+    "differentiateKeysOnTensorCores": 6,
+    "multiplyGroups.*TensorCoreProduct": 4,
+    "sumOverGroups.*TensorCoreProduct": 2,
+}
 
 
 @dataclass
@@ -62,3 +72,23 @@ def test_kernels_move_vectors_and_do_not_spill(make_job, tmp_path, name, archite
             assert re.search("ld" + SIXTEEN_BYTES, kernel.ptx), kernel.name
             assert re.search("st" + SIXTEEN_BYTES, kernel.ptx), kernel.name
             assert not re.search(r"\.local|\b(div|rem)\.[su]64", kernel.ptx), kernel.name
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_the_half_precision_products_of_the_runtime_use_tensor_cores(architecture):
+    library, target = next(BUILD.rglob("libpartita_runtime_cuda.a")), f"-arch=sm_{architecture}"
+    listing = run("cuobjdump", "-sass", target, library).stdout
+    code = dict(re.findall(r"Function : (\w+)(.*?)\.{10}", listing, re.S))
+    usage = run("cuobjdump", "--dump-resource-usage", target, library).stdout
+    stacks = dict(re.findall(r"Function (\w+):\s+REG:\d+ STACK:(\d+)", usage))
+
+    for family, variants in TENSOR_CORE_KERNELS.items():
+        names = [name for name in code if re.search(family, name)]
+        assert len(names) == variants, family
+        for name in names:
+            product = "HMMA.16816.F32.BF16 " if "BFloat16" in name else "HMMA.16816.F32 "
+            for instruction in (product, "LDSM", "LDGSTS"):
+                assert instruction in code[name], name
+            assert not re.search(r"\b(ATOMG?|REDG?)\.", code[name]), name
+            # Only wide heads spill, and by few registers.
+            assert int(stacks[name]) <= (128 if re.search("Li(128|256)E", name) else 0), name

@@ -71,8 +71,7 @@ Task attentionOf(Device &device, Arrays arrays, Index heads, Index keys, Index d
   const auto written = [&](Index index) { return arrays.c + index * size; };
   const AttentionOperands operands{arrays.a, arrays.b, arrays.a + size, nullptr,
                                    nullptr,  nullptr,  written(0),      written(1)};
-  const AttentionGradients gradients{arrays.b + size, written(2), written(3), written(4),
-                                     written(5)};
+  const AttentionGradients gradients{arrays.b + size, written(2), written(3), written(4)};
   return [=, &device] {
     device.attention(call, operands);
     device.attentionGradient(call, operands, gradients);

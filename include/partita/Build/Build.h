@@ -17,10 +17,20 @@ llvm::Error checkTargetIsBuilt(Target target);
 /// Fails unless `processor` is empty, for this machine's, or one that programs can be built for.
 llvm::Error checkProcessor(llvm::StringRef processor, Target target);
 
-/// Compiles `source` for this machine's vector instructions and links it against the prebuilt
-/// runtime, or builds both for `processor`. `outputPath` is replaced atomically, or left as it was.
+/// What a program has to run on.
+struct Hardware {
+  /// As -march takes it. Empty for this machine's.
+  llvm::StringRef processor;
+  /// Ten times the compute capability of the oldest GPU. Any from 8.0 on is served by default.
+  int64_t oldestGpu = defaultOldestGpu;
+
+  static constexpr int64_t defaultOldestGpu = 80;
+};
+
+/// Compiles `source` and links it against the prebuilt runtime, or builds both for another
+/// processor. `outputPath` is replaced atomically, or left as it was.
 llvm::Error buildExecutable(llvm::StringRef source, Target target, llvm::StringRef outputPath,
-                            llvm::StringRef processor = "");
+                            const Hardware &hardware = {});
 
 /// `programName` with underscores for the characters that CMake might misread.
 std::string projectProgramName(llvm::StringRef programName);
@@ -31,6 +41,6 @@ std::string projectProgramName(llvm::StringRef programName);
 /// beside it.
 llvm::Error writeProject(llvm::StringRef source, Target target, int64_t ranks,
                          llvm::StringRef programName, llvm::StringRef folder,
-                         llvm::StringRef processor = "");
+                         const Hardware &hardware = {});
 
 } // namespace partita

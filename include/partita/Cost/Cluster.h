@@ -28,9 +28,12 @@ struct Curve {
 struct Device {
   std::string name;
   bool isGpu = false;
+  /// CUDA's compute capability times ten, or 0 for a CPU.
+  int64_t capability = 0;
   int64_t memoryBytes = 0;
-  /// What the driver, the libraries and the runtime hold outside the arena.
-  int64_t reservedBytes = 0;
+  /// What the driver, the libraries and the runtime hold outside the arena, and what NCCL adds to
+  /// that for each communicator.
+  int64_t reservedBytes = 0, communicatorBytes = 0;
   /// The floating-point operations that a large matrix product sustains, by its operands' type.
   double fp32Flops = 0, fp16Flops = 0, bf16Flops = 0;
   /// Scalar operations of generated kernels.
@@ -39,6 +42,8 @@ struct Device {
   double speedDeviation = 0;
   /// Fused attention's share of a large matrix product's rate, for heads of size 64.
   double attentionEfficiency = 1;
+  /// The share of a library's rate that the runtime's own tensor-core kernels reach.
+  double mmaEfficiency = 1;
   /// Sustained bytes, read and written together.
   double memoryBandwidth = 0;
   /// Data that fits in the cache moves at the cache's bandwidth.
@@ -54,7 +59,9 @@ struct Device {
   int64_t hostBytes = 0;
   double hostBandwidth = 0, hostLinkBandwidth = 0;
 
-  [[nodiscard]] int64_t usableBytes() const { return memoryBytes - reservedBytes; }
+  [[nodiscard]] int64_t usableBytes(int64_t communicators = 0) const {
+    return memoryBytes - reservedBytes - communicators * communicatorBytes;
+  }
   bool operator==(const Device &) const = default;
 };
 

@@ -90,10 +90,6 @@ public:
   [[nodiscard]] bool overlapsTransfers() const;
   /// The weakest of each figure among the pipeline rank's devices.
   [[nodiscard]] const Device &deviceOf(int64_t pipelineRank) const;
-  /// The largest arena that each of them holds.
-  [[nodiscard]] int64_t usableBytes(int64_t pipelineRank) const {
-    return deviceOf(pipelineRank).usableBytes();
-  }
   /// The first pipeline rank on which every function costs the same, as a key for caches.
   [[nodiscard]] int64_t representativeOf(int64_t pipelineRank) const;
 

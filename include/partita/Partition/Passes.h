@@ -1,7 +1,7 @@
 // The passes that apply a plan: recompute, shardings and stages.
 #pragma once
 
-#include "dialects/Dist/Dist.h"
+#include "dialects/Exec/Exec.h"
 #include "mlir/Pass/Pass.h"
 #include "partita/Plan/Plan.h"
 

@@ -57,6 +57,23 @@ def LowerShardings : PartitionPass<"lower-shardings"> {
   }];
 }
 
+def PadMatmuls : Pass<"pad-matmuls", "mlir::ModuleOp"> {
+  let dependentDialects = ["exec::ExecDialect"];
+  let summary = "On a GPU, pads a rank's large half-precision contractions for the tensor cores";
+  let description = [{
+    Rows become multiples of 8 elements, as GPT-2's 50,257 logits are not. Only temporaries are
+    padded, so weights and checkpoints keep their shapes.
+  }];
+}
+
+def HoistLossGradient : PartitionPass<"hoist-loss-gradient"> {
+  let summary = "Computes the gradient of the model's output in the last forward block";
+  let description = [{
+    It needs no cotangent, so it can be saved instead of the logits. A cross-entropy and its
+    gradient then fuse into one kernel. Run `prune-calls` afterwards.
+  }];
+}
+
 def SplitWeightGradients : PartitionPass<"split-weight-gradients"> {
   let summary = "Moves the contractions that only give weight gradients into functions of their own";
 }

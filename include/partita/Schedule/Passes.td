@@ -15,12 +15,36 @@ def RepeatElementwise : SchedulePass<"repeat-elementwise"> {
   }];
 }
 
+def SinkViews : SchedulePass<"sink-views"> {
+  let summary = "Moves slices and concatenations out from between elementwise ops";
+  let description = [{
+    Either would end a kernel. A rotary embedding, `x * cos + concat(-x2, x1) * sin`, becomes one
+    kernel that reads both halves of `x` and writes both halves of the result.
+  }];
+}
+
+def DeferSums : SchedulePass<"defer-sums"> {
+  let summary = "Moves sums across rows that only accumulate to just before the next library call";
+  let description = [{
+    The gradients of a norm's weights lie in the middle of its backward pass, and run the other way
+    through memory. With them out of the way, the rest is one kernel.
+  }];
+}
+
 def LegalizeLayouts : SchedulePass<"legalize-layouts"> {
   let summary = "Inserts `exec.copy` where a strided view will not do, and nowhere else";
   let description = [{
     Broadcasts, transposes, slices and most reshapes are only other strides on the same buffer.
     Library calls, transfers and function boundaries take some strides and not others. The pass also
     splits long reductions in two, so that all cores can share the first half.
+  }];
+}
+
+def DuplicateProducers : SchedulePass<"duplicate-producers"> {
+  let summary = "Computes an elementwise value in each kernel that needs it, where that beats storing it";
+  let description = [{
+    The target says how much arithmetic a byte of traffic is worth. A widened copy of a
+    half-precision tensor, for one, is never stored.
   }];
 }
 
@@ -31,6 +55,27 @@ def FormKernels : SchedulePass<"form-kernels"> {
     one pass over each row. Results are written straight to where they are wanted: a caller's
     buffer, a part of a concatenation, a state, or onto an accumulator.
   }];
+}
+
+def FuseEpilogues : SchedulePass<"fuse-epilogues"> {
+  let summary = "On a GPU, has a product add its bias, and apply GELU or its gradient";
+}
+
+def WriteInPlace : SchedulePass<"write-in-place"> {
+  let summary = "Has a kernel overwrite the temporary that it computes a function's result from";
+  let description = [{ The gradient of the logits thus takes their place. }];
+}
+
+def SelectImplementations : SchedulePass<"select-implementations"> {
+  let summary = "On a GPU, gives each matmul, convolution and attention an implementation and a workspace";
+  let description = [{
+    It reads the module's `exec.target`. The runtime runs what is chosen here, or stops at its start.
+  }];
+}
+
+def BatchKernels : SchedulePass<"batch-kernels"> {
+  let summary = "On a GPU, marks adjacent calls whose kernels can be launched as one";
+  let description = [{ The update of all weights is then one launch, and their gradients' norm two. }];
 }
 
 def OverlapTransfers : SchedulePass<"overlap-transfers"> {

@@ -13,12 +13,17 @@ struct Platform {
   /// False if the cluster only stands in for one that the user has not described.
   bool devicesLimitMemory = false;
   int64_t memoryCap = unlimited;
+  /// What a CUDA program is compiled for if it is planned on CPUs, as on the emulator.
+  std::optional<Device> assumedGpu;
 
   [[nodiscard]] bool limitsMemory() const { return devicesLimitMemory || memoryCap != unlimited; }
 
-  [[nodiscard]] int64_t memoryLimitOf(const CostModel &costs, int64_t pipelineRank) const {
-    return devicesLimitMemory ? std::min(memoryCap, costs.usableBytes(pipelineRank)) : memoryCap;
+  [[nodiscard]] int64_t memoryLimitOf(const Device &device, int64_t communicators) const {
+    return devicesLimitMemory ? std::min(memoryCap, device.usableBytes(communicators)) : memoryCap;
   }
+
+  /// What every device of the cluster can run.
+  [[nodiscard]] exec::TargetAttr target(mlir::MLIRContext *context) const;
 
   [[nodiscard]] CostModel costModelFor(const Plan &plan) const {
     const Strategy &strategy = plan.strategy;

@@ -31,6 +31,8 @@ template <class T> struct Problem {
     call.rowSegment = {{positions}, {0, 1}, 0};
     call.keySegment = {{1}, {}, batch};
     call.bias = {{0}, {0, keys}, 1};
+    call.biasGradient = perRow(keys);
+    call.biasGradient.key = 1;
   }
 
   void makeCausal(Index offset) {
@@ -53,7 +55,8 @@ template <class T> struct Problem {
 
   [[nodiscard]] bool sees(Index row, Index j) const {
     const Index position = row / heads % positions, sample = row / heads / positions;
-    return (keyEnd.empty() || j < keyEnd[position]) &&
+    return j >= position + call.band.begin && j < position + call.band.end &&
+           (keyEnd.empty() || j < keyEnd[position]) &&
            (keyBegin.empty() || j >= keyBegin[position]) &&
            (rowSegment.empty() || rowSegment[row / heads] == keySegment[j * batch + sample]);
   }
@@ -64,17 +67,22 @@ template <class T> struct Problem {
       draws.push_back(row * keys - 99);
   }
 
+  /// Before the bias.
+  [[nodiscard]] double score(Index row, Index j) const {
+    const Index firstKey = row / heads / positions * keys;
+    double sum = 0;
+    for (Index d = 0; d < depth; ++d)
+      sum +=
+          call.scale * valueOf(query[row * depth + d]) * valueOf(key[(firstKey + j) * depth + d]);
+    return call.softCap > 0 ? call.softCap * std::tanh(sum / call.softCap) : sum;
+  }
+
   [[nodiscard]] std::vector<double> probabilities(Index row) const {
-    const Index position = row / heads % positions, firstKey = row / heads / positions * keys;
+    const Index position = row / heads % positions;
     std::vector<double> weights(keys, -infinity<double>);
-    for (Index j = 0; j < keys; ++j) {
-      if (!sees(row, j))
-        continue;
-      weights[j] = bias.empty() ? 0 : bias[position * keys + j];
-      for (Index d = 0; d < depth; ++d)
-        weights[j] +=
-            call.scale * valueOf(query[row * depth + d]) * valueOf(key[(firstKey + j) * depth + d]);
-    }
+    for (Index j = 0; j < keys; ++j)
+      if (sees(row, j))
+        weights[j] = score(row, j) + (bias.empty() ? 0 : bias[position * keys + j]);
     const double largest = std::ranges::max(weights);
     double sum = 0;
     for (double &weight : weights)
@@ -85,7 +93,7 @@ template <class T> struct Problem {
   }
 
   template <class Number> struct Results {
-    std::vector<Number> output, query, key, value;
+    std::vector<Number> output, query, key, value, bias = {};
   };
 
   template <class Number> [[nodiscard]] Results<Number> filled(Number value) const {
@@ -109,18 +117,23 @@ template <class T> struct Problem {
       }
       mean += weights[j] * weightSlopes[j];
     }
-    for (Index j = 0; j < keys; ++j)
+    for (Index j = 0; j < keys; ++j) {
+      const double ofScore = weights[j] * (weightSlopes[j] - mean);
+      results.bias.push_back(ofScore);
+      const double capped = call.softCap > 0 ? score(row, j) / call.softCap : 0;
+      const double slope = call.scale * ofScore * (1 - capped * capped);
       for (Index d = 0; d < depth; ++d) {
         const Index atRow = row * depth + d, atKey = (firstKey + j) * depth + d;
-        const double slope = call.scale * weights[j] * (weightSlopes[j] - mean);
         results.query[atRow] += slope * valueOf(key[atKey]);
         results.key[atKey] += slope * valueOf(query[atRow]);
       }
+    }
   }
 
   void check(double tolerance) const {
     Results<T> found = filled(T(notANumber<float>));
-    std::vector<float> logSumExp(rows), workspace(rows);
+    std::vector<float> logSumExp(rows),
+        biasGradient(trainsBias ? rows * keys : 0, notANumber<float>);
     const auto optional = [](const auto &list) { return list.empty() ? nullptr : list.data(); };
     const AttentionOperands operands{query.data(),         key.data(),          value.data(),
                                      optional(keyEnd),     optional(bias),      optional(draws),
@@ -130,7 +143,7 @@ template <class T> struct Problem {
     attention(call, operands);
     attentionGradient(call, operands,
                       {slopes.data(), found.query.data(), found.key.data(), found.value.data(),
-                       workspace.data()});
+                       trainsBias ? biasGradient.data() : nullptr});
 
     Results<double> expected = filled(0.0);
     for (Index row = 0; row < rows; ++row)
@@ -144,6 +157,8 @@ template <class T> struct Problem {
     compare("query", found.query, expected.query);
     compare("key", found.key, expected.key);
     compare("value", found.value, expected.value);
+    if (trainsBias)
+      compare("bias", biasGradient, expected.bias);
   }
 
   Index positions, keys, rows;
@@ -153,6 +168,7 @@ template <class T> struct Problem {
   std::vector<T> value = samples<T>(batch * keys * valueDepth, 4);
   std::vector<Index> keyEnd, keyBegin, rowSegment, keySegment, draws;
   std::vector<float> bias;
+  bool trainsBias = false;
 };
 
 constexpr double floatTolerance = 1e-5;
@@ -196,6 +212,24 @@ TEST(Attention, SlidingWindows) {
     problem.addDropout();
     problem.check(floatTolerance);
   }
+}
+
+TEST(Attention, BandsUnderASoftCap) {
+  for (const Band band : {Band{.end = 1}, {-20, 1}, {500, 531}, {.begin = 560}}) {
+    Problem<float> problem(ElementType::F32, 100, 640);
+    problem.call.band = band;
+    problem.call.softCap = 2;
+    problem.check(floatTolerance);
+  }
+}
+
+TEST(Attention, TheGradientOfABiasIsZeroWhereNoRowLooks) {
+  Problem<float> problem(ElementType::F32, 70, 600);
+  problem.call.band.end = 1;
+  problem.bias = samples(problem.positions * problem.keys, 5);
+  problem.trainsBias = true;
+  problem.addDropout();
+  problem.check(floatTolerance);
 }
 
 TEST(Attention, WindowsFarApartAndOutOfRange) {

@@ -9,8 +9,10 @@ namespace {
 
 using enum ElementType;
 
+constexpr float scale = 0.25F;
+
 struct Tensors {
-  Numbers query, key, value, output;
+  Numbers query, key, value, output, bias{};
 };
 
 double dot(const double *a, const double *b, Index count) {
@@ -25,6 +27,13 @@ void addScaled(double *target, double factor, const double *source, Index count)
     target[index] += factor * source[index];
 }
 
+/// The share of the soft cap that a score takes.
+double cappedShare(const Problem &problem, const Tensors &given, Index row, Index key) {
+  const double product =
+      dot(&given.query[row * problem.depth], &given.key[key * problem.depth], problem.depth);
+  return problem.softCap > 0 ? std::tanh(scale * product / problem.softCap) : 0;
+}
+
 /// Of the visible keys. Scores are rounded to float, where a huge bias swallows the product.
 Numbers probabilities(const Problem &problem, const Tensors &given, Index row, Index firstKey) {
   const Index position = row / Problem::heads % problem.positions;
@@ -35,14 +44,18 @@ Numbers probabilities(const Problem &problem, const Tensors &given, Index row, I
   for (Index key = 0; key < end; ++key) {
     const double product = dot(&given.query[row * problem.depth],
                                &given.key[(firstKey + key) * problem.depth], problem.depth);
-    const double bias = problem.bias.empty() ? 0 : problem.bias[position * problem.keys + key];
+    const double bias =
+        problem.bias.empty() ? 0 : problem.bias[position * problem.biasPerPosition() + key];
+    const double score = problem.softCap > 0
+                             ? problem.softCap * cappedShare(problem, given, row, firstKey + key)
+                             : scale * product;
     const Index place = row / Problem::heads;
     const bool isHidden =
+        key < position + problem.band.begin || key >= position + problem.band.end ||
         (!problem.keyBegin.empty() && static_cast<double>(key) < problem.keyBegin[position]) ||
         (!problem.rowSegment.empty() &&
          problem.rowSegment[place] != problem.keySegment[firstKey + key]);
-    weights.push_back(isHidden ? -infinity<double>
-                               : static_cast<float>(problem.call().scale * product + bias));
+    weights.push_back(isHidden ? -infinity<double> : static_cast<float>(score + bias));
   }
   if (weights.empty() || std::isinf(std::ranges::max(weights)))
     return {};
@@ -59,7 +72,8 @@ Numbers probabilities(const Problem &problem, const Tensors &given, Index row, I
 Tensors reference(const Problem &problem, const Tensors &given, const Numbers &draws) {
   const Index depth = problem.depth, width = problem.valueDepth;
   Tensors result{Numbers(given.query.size()), Numbers(given.key.size()),
-                 Numbers(given.value.size()), Numbers(given.output.size())};
+                 Numbers(given.value.size()), Numbers(given.output.size()),
+                 Numbers(problem.trainsBias ? problem.rowCount() * problem.keys : 0)};
   for (Index row = 0; row < problem.rowCount(); ++row) {
     const Index firstKey = row / (Problem::heads * problem.positions) * problem.keys;
     const Numbers weights = probabilities(problem, given, row, firstKey);
@@ -74,7 +88,10 @@ Tensors reference(const Problem &problem, const Tensors &given, const Numbers &d
     }
     const double mean = dot(weights.data(), slopes.data(), std::ssize(weights));
     for (Index key = 0; key < std::ssize(weights); ++key) {
-      const double slope = problem.call().scale * weights[key] * (slopes[key] - mean);
+      if (problem.trainsBias)
+        result.bias[row * problem.keys + key] = weights[key] * (slopes[key] - mean);
+      const double capped = cappedShare(problem, given, row, firstKey + key);
+      const double slope = scale * weights[key] * (slopes[key] - mean) * (1 - capped * capped);
       const Index at = (firstKey + key) * depth;
       addScaled(&result.query[row * depth], slope, &given.key[at], depth);
       addScaled(&result.key[at], slope, &given.query[row * depth], depth);
@@ -83,10 +100,19 @@ Tensors reference(const Problem &problem, const Tensors &given, const Numbers &d
   return result;
 }
 
+Numbers withNansOutside(const Problem &problem, Numbers vectors, Index width) {
+  for (Index element = 0; element < std::ssize(vectors); ++element)
+    if (const Index key = element / width % problem.keys;
+        key < problem.finiteKeys.first || key >= problem.finiteKeys.second)
+      vectors[element] = NAN;
+  return vectors;
+}
+
 Tensors compute(Job &job, const Problem &problem, const Tensors &given, const Numbers &draws) {
   const ElementType type = problem.type;
-  const Array query(job, type, given.query), key(job, type, given.key),
-      value(job, type, given.value);
+  const Array query(job, type, given.query),
+      key(job, type, withNansOutside(problem, given.key, problem.depth)),
+      value(job, type, withNansOutside(problem, given.value, problem.valueDepth));
   const Array keyEnd(job, I64, problem.keyEnd), bias(job, F32, problem.bias),
       counters(job, I64, draws);
   const Array keyBegin(job, I64, problem.keyBegin), rowSegment(job, I64, problem.rowSegment),
@@ -103,16 +129,22 @@ Tensors compute(Job &job, const Problem &problem, const Tensors &given, const Nu
                                    problem.keyBegin.empty() ? nullptr : keyBegin.at<Index>(),
                                    problem.rowSegment.empty() ? nullptr : rowSegment.at<Index>(),
                                    problem.rowSegment.empty() ? nullptr : keySegment.at<Index>()};
-  job.device->attention(problem.call(), operands);
+  Attention call = problem.call();
+  const Array workspace(job, I8, call.implementation.workspaceBytes);
+  call.implementation.workspace = workspace.at();
+  job.device->attention(call, operands);
 
-  const Array outputGradient(job, type, given.output), workspace(job, F32, problem.rowCount());
+  const Array outputGradient(job, type, given.output);
+  const Array biasGradient(job, F32, problem.trainsBias ? problem.rowCount() * problem.keys : 0);
   const Array queryGradient(job, type, std::ssize(given.query));
   const Array keyGradient(job, type, std::ssize(given.key));
   const Array valueGradient(job, type, std::ssize(given.value));
-  job.device->attentionGradient(problem.call(), operands,
+  job.device->attentionGradient(call, operands,
                                 {outputGradient.at(), queryGradient.at(), keyGradient.at(),
-                                 valueGradient.at(), workspace.at<float>()});
-  return {queryGradient.read(), keyGradient.read(), valueGradient.read(), output.read()};
+                                 valueGradient.at(),
+                                 problem.trainsBias ? biasGradient.at<float>() : nullptr});
+  return {queryGradient.read(), keyGradient.read(), valueGradient.read(), output.read(),
+          biasGradient.read()};
 }
 
 void expectClose(const Tensors &actual, const Tensors &expected, double tolerance) {
@@ -120,9 +152,38 @@ void expectClose(const Tensors &actual, const Tensors &expected, double toleranc
   EXPECT_TRUE(areClose(actual.query, expected.query, tolerance));
   EXPECT_TRUE(areClose(actual.key, expected.key, tolerance));
   EXPECT_TRUE(areClose(actual.value, expected.value, tolerance));
+  EXPECT_TRUE(areClose(actual.bias, expected.bias, tolerance));
 }
 
 } // namespace
+
+Attention Problem::call() const {
+  const auto byRow = [&](Index width) {
+    return AttentionStrides{{positions * heads * width}, {width, heads * width}, 0};
+  };
+  const auto byKey = [&](Index width) { return AttentionStrides{{keys * width}, {}, width}; };
+  Attention call{type,  {2, {points, 1}}, {2, {heads, positions}}, keys, depth, valueDepth,
+                 scale, dropout};
+  call.query = call.queryGradient = byRow(depth);
+  call.output = call.outputGradient = byRow(valueDepth);
+  call.key = call.keyGradient = byKey(depth);
+  call.value = call.valueGradient = byKey(valueDepth);
+  call.logSumExp = {{heads * positions}, {positions, 1}, 0};
+  call.draws = byRow(1);
+  call.keyBegin = call.keyEnd = {{}, {0, 1}, 0};
+  call.bias = {{}, {0, biasPerPosition()}, 1};
+  call.biasGradient = byRow(keys), call.biasGradient.key = 1;
+  call.rowSegment = {{positions}, {0, 1}, 0};
+  call.keySegment = {{keys}, {}, 1};
+  call.band = band, call.softCap = softCap, call.slice = slice;
+  const AttentionSizes sizes{points, 1, heads, positions, keys, depth, valueDepth};
+  call.implementation = {implementation, nullptr,
+                         implementation == Implementation::Cudnn
+                             ? partialGradientBytes(sizes, slice) +
+                                   cudnnWorkspaceBytes(sizes, slice, true)
+                             : kernelWorkspaceBytes(sizes)};
+  return call;
+}
 
 void compare(const Problem &problem) {
   const Index rows = problem.rowCount(), keys = Problem::points * problem.keys;

@@ -13,45 +13,22 @@ struct Problem {
   ElementType type = ElementType::F32;
   Index positions = 70, keys = 75, depth = 12, valueDepth = 12;
   float dropout = 0;
-  /// [positions] and [positions, keys], or empty.
+  /// [positions], and [positions, keys] or [keys], or empty.
   Numbers keyEnd{}, bias{};
   /// [positions], and [points, positions] and [points, keys], or empty.
   Numbers keyBegin{}, rowSegment{}, keySegment{};
+  Band band{};
+  float softCap = 0;
+  bool trainsBias = false;
+  Implementation::Kind implementation = Implementation::ScalarKernel;
+  AttentionSlice slice{points, 1, heads};
+  /// The keys and values outside this range are NaN on the device.
+  std::pair<Index, Index> finiteKeys{0, Band::farthest};
 
   [[nodiscard]] Index rowCount() const { return points * positions * heads; }
-  [[nodiscard]] AttentionStrides byRow(Index width) const {
-    return {{positions * heads * width}, {width, heads * width}, 0};
-  }
-  [[nodiscard]] AttentionStrides byKey(Index width) const { return {{keys * width}, {}, width}; }
-
-  [[nodiscard]] Attention call() const {
-    const AttentionStrides query = byRow(depth), output = byRow(valueDepth), perRow = byRow(1);
-    const AttentionStrides key = byKey(depth), value = byKey(valueDepth);
-    const AttentionStrides ends{{}, {0, 1}, 0}, biases{{}, {0, keys}, 1};
-    return {type,
-            {1, {points}},
-            {2, {heads, positions}},
-            keys,
-            depth,
-            valueDepth,
-            0.25F,
-            dropout,
-            query,
-            key,
-            value,
-            output,
-            perRow,
-            ends,
-            biases,
-            perRow,
-            output,
-            query,
-            key,
-            value,
-            ends,
-            {{positions}, {0, 1}, 0},
-            {{keys}, {}, 1}};
-  }
+  [[nodiscard]] Index biasPerPosition() const { return std::ssize(bias) == keys ? 0 : keys; }
+  /// Without its workspace.
+  [[nodiscard]] Attention call() const;
 };
 
 /// Forward and backward, twice.

@@ -1,4 +1,4 @@
-// Checks attention and its gradient under each kind of mask.
+// Checks scalar attention and its gradient under each kind of mask.
 #include "AttentionProblem.h"
 
 #include <algorithm>
@@ -50,50 +50,9 @@ TEST(Attention, SeesOnlyTheKeysOfItsSegment) {
   compare(problem);
 }
 
-/// Sizes and a type that cuDNN takes.
-Problem fusable(ElementType type) {
-  return {.type = type, .positions = 72, .keys = 72, .depth = 16, .valueDepth = 16};
-}
+TEST(Attention, FollowsABand) { compare({.positions = 150, .keys = 140, .band = {-70, 3}}); }
 
-TEST(FusedAttention, TakesCausalPaddingAndPackingMasks) {
-  for (const ElementType type : {F16, BF16}) {
-    Problem problem = fusable(type);
-    compare(problem);
-    problem.keyEnd = causalEnds(72, 0);
-    compare(problem);
-    for (Index place = 0; place < 72 * Problem::points; ++place)
-      problem.rowSegment.push_back(place < 30 || place > 100 ? 0 : 1);
-    problem.keySegment = problem.rowSegment;
-    compare(problem);
-  }
-  Problem padded = fusable(BF16);
-  for (Index element = 0; element < padded.positions * padded.keys; ++element)
-    padded.bias.push_back(element % 72 < 50 ? 0 : std::numeric_limits<float>::lowest());
-  compare(padded);
-}
-
-TEST(FusedAttention, StaysRightUnderMasksThatCudnnWouldNotFollow) {
-  Problem problem = fusable(BF16);
-  for (const Index shift : {-2, 3}) {
-    problem.keyEnd = causalEnds(72, shift);
-    compare(problem);
-  }
-  problem.keyBegin = causalEnds(72, -9);
-  compare(problem);
-
-  problem = fusable(BF16);
-  problem.bias = randomNumbers(problem.positions * problem.keys);
-  compare(problem);
-  std::ranges::fill(problem.bias, 0);
-  std::fill_n(problem.bias.begin(), 72, std::numeric_limits<float>::lowest());
-  compare(problem);
-
-  // Only the second sample has a row that sees no key.
-  problem = fusable(BF16);
-  problem.rowSegment = problem.keySegment = Numbers(72 * Problem::points, 0);
-  problem.rowSegment[80] = 1;
-  compare(problem);
-}
+TEST(Attention, CapsScores) { compare({.softCap = 0.5F}); }
 
 TEST(Attention, GivesZerosWithNoKeys) { compare({.positions = 3, .keys = 0}); }
 
@@ -106,6 +65,7 @@ TEST(Attention, AddsABiasThatMayMaskWholeRows) {
     problem.bias = randomNumbers(problem.positions * problem.keys);
     // The whole first row, and the first tile of keys of the second.
     std::fill_n(problem.bias.begin(), problem.keys + 66, mask);
+    problem.trainsBias = true;
     compare(problem);
   }
 }

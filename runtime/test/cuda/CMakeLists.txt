@@ -22,6 +22,7 @@ add_library(partita_cuda_suite OBJECT
   OffloadTest.cpp
   OperationsTest.cpp
   SkeletonTest.cpp
+  TensorCoreAttentionTest.cpp
   TransfersTest.cpp
   WindowsTest.cpp
 )

@@ -1,6 +1,8 @@
 // Asks the real cuDNN for engines, which it can choose for a GPU that is only described
-// to it. That shows the graphs to be well formed and supported, but runs none of them.
+// to it. That shows that it takes what the compiler sends it, within the workspace that the
+// compiler plans. It runs none of them.
 #include "Cudnn.h"
+#include "Error.h"
 #include "Settings.h"
 
 #include <gtest/gtest.h>
@@ -29,7 +31,6 @@ struct Gpu {
 };
 
 constexpr Gpu gpus[] = {{"A100", 8, 108, 166912, 40}, {"H100", 9, 132, 232448, 50}};
-constexpr Index mostWorkspace = Index{640} << 20;
 int describedMajor = 0;
 
 class Described : public testing::TestWithParam<Gpu> {
@@ -37,70 +38,97 @@ protected:
   Described() { describedMajor = GetParam().major; }
   ~Described() override { settings() = {}; }
 
-  template <class Graph> bool hasEngine(const Graph &graph) {
-    return cudnn.choose(graph, mostWorkspace).has_value();
-  }
-
   Cudnn cudnn{GetParam().json()};
 };
 
 /// Positions lie before heads in memory, as a transformer's projections leave them.
-AttentionGraph attentionOf(Index samples, Index heads, Index keyHeads, Index positions, Index depth,
-                           bool isBackward) {
-  const auto shape = [&](Index count) {
-    return StridedShape{{samples, count, positions, depth},
-                        {positions * count * depth, depth, count * depth, 1}};
+AttentionGraph graphOf(const AttentionSizes &sizes, bool isBackward, bool isCausal, Index window) {
+  const auto shape = [&](Index heads, Index length, Index depth) {
+    return StridedShape{{sizes.samples, heads, length, depth},
+                        {length * heads * depth, depth, heads * depth, 1}};
   };
-  const StridedShape byRow = shape(heads), byKey = shape(keyHeads);
-  AttentionGraph graph{ElementType::BF16, 0.125F, {byRow, byKey, byKey, byRow}, true, false, true};
+  const Index heads = sizes.keyHeads * sizes.group;
+  const StridedShape query = shape(heads, sizes.positions, sizes.depth);
+  const StridedShape output = shape(heads, sizes.positions, sizes.valueDepth);
+  const StridedShape key = shape(sizes.keyHeads, sizes.keys, sizes.depth);
+  const StridedShape value = shape(sizes.keyHeads, sizes.keys, sizes.valueDepth);
+  AttentionGraph graph{ElementType::BF16, 0.125F, {query, key, value, output}, isCausal, window};
   if (isBackward)
-    graph.shapes.insert(graph.shapes.end(), {byRow, byRow, byKey, byKey});
+    graph.shapes.insert(graph.shapes.end(), {output, query, key, value});
   return graph;
 }
 
-TEST_P(Described, HasCausalAttention) {
-  for (const bool isBackward : {false, true}) {
-    EXPECT_TRUE(hasEngine(attentionOf(8, 12, 12, 1024, 64, isBackward))) << isBackward;
-    EXPECT_TRUE(hasEngine(attentionOf(1, 4, 1, 8192, 128, isBackward))) << isBackward;
-  }
+TEST_P(Described, HasAttentionWithinThePlannedWorkspace) {
+  constexpr AttentionSizes cases[] = {
+      {8, 12, 1, 1024, 1024, 64, 64},    {1, 1, 8, 8192, 8192, 128, 128},
+      {1, 1, 1, 32768, 32768, 128, 128}, {1, 2, 4, 2048, 6144, 128, 128},
+      {32, 12, 1, 197, 197, 64, 64},     {2, 2, 2, 2, 2, 8, 8},
+      {3, 4, 1, 50, 77, 80, 80},         {2, 2, 3, 333, 333, 96, 40},
+      {64, 16, 2, 9, 9, 32, 32}};
+  for (const AttentionSizes &sizes : cases)
+    for (const bool isBackward : {false, true})
+      for (const auto &[isCausal, window] :
+           {std::pair<bool, Index>{false, 0}, {true, 0}, {true, sizes.keys / 2}})
+        for (const bool allowsAtomics : {false, true}) {
+          settings().allowsAtomics = allowsAtomics;
+          // The frontend adds sums for each row, which it tells of only with a GPU.
+          const Index rows = sizes.samples * sizes.keyHeads * sizes.group * sizes.positions;
+          const Index room =
+              cudnnWorkspaceBytes(sizes, {sizes.samples, sizes.keyHeads, sizes.group}, isBackward) -
+              (isBackward ? 4 * rows * (sizes.depth + 1) : 0);
+          EXPECT_NO_THROW(cudnn.build(graphOf(sizes, isBackward, isCausal, window), room))
+              << sizes.positions << " positions, backward " << isBackward << ", causal " << isCausal
+              << ", window " << window;
+        }
 }
 
-TEST_P(Described, HasMaskedAttention) {
-  for (const bool isBackward : {false, true})
-    for (const bool isCausal : {false, true}) {
-      AttentionGraph graph = attentionOf(8, 12, 12, 512, 64, isBackward);
-      graph.hasMask = true;
-      graph.isCausal = isCausal;
-      EXPECT_TRUE(hasEngine(graph)) << isBackward << isCausal;
-    }
+TEST_P(Described, RefusesWhatItCannotDo) {
+  EXPECT_THROW(cudnn.build(graphOf({1, 2, 1, 128, 128, 520, 520}, true, true, 0), 1 << 30), Error);
+  EXPECT_THROW(cudnn.build(graphOf({1, 8, 1, 4096, 4096, 64, 64}, true, true, 0), 1 << 20), Error);
 }
 
-TEST_P(Described, HasAttentionWithAtomics) {
-  settings().allowsAtomics = true;
-  EXPECT_TRUE(hasEngine(attentionOf(1, 32, 8, 8192, 128, true)));
-}
+struct Layer {
+  Index samples, groups, inputs, outputs, side, size, stride, padding, outputSide;
+};
 
-TEST_P(Described, HasNoEngineForWhatItCannotDo) {
-  EXPECT_FALSE(hasEngine(attentionOf(1, 2, 2, 128, 520, true)));
-}
-
-TEST_P(Described, HasConvolutionsInBothLayouts) {
+TEST_P(Described, HasConvolutionsWithinThePlannedWorkspace) {
   using enum ConvolutionTensor;
-  for (const ElementType type : {ElementType::F32, ElementType::BF16})
-    for (const bool channelsLast : {false, true})
-      for (const ConvolutionTensor computes : {Input, Filter, Output}) {
-        const auto shape = [&](Index outer, Index side) {
-          const Index image = 64 * side * side;
-          return StridedShape{{outer, 64, side, side},
-                              channelsLast ? Extents{image, 1, 64 * side, 64}
-                                           : Extents{image, side * side, side, 1}};
-        };
-        const Extents ones{1, 1};
-        EXPECT_TRUE(hasEngine(ConvolutionGraph{type, computes, shape(32, 56), shape(64, 3),
-                                               shape(32, 56), ones, ones, ones, ones, 16}))
-            << bytesOf(type) << " bytes, channels last " << channelsLast << ", tensor "
-            << static_cast<int>(computes);
-      }
+  constexpr Layer layers[] = {{32, 1, 64, 64, 56, 3, 1, 1, 56},   {32, 1, 3, 64, 224, 7, 2, 3, 112},
+                              {32, 1, 512, 2048, 7, 1, 1, 0, 7},  {32, 96, 1, 1, 56, 3, 1, 1, 56},
+                              {8, 1, 3, 768, 224, 16, 16, 0, 14}, {32, 1, 32, 64, 56, 3, 2, 0, 28},
+                              {4, 2, 5, 3, 9, 2, 1, 0, 9},        {32, 32, 4, 4, 56, 3, 1, 1, 56}};
+  for (const auto &[samples, groups, inputs, outputs, side, size, stride, padding, outputSide] :
+       layers)
+    for (const ElementType type : {ElementType::F32, ElementType::BF16})
+      for (const bool channelsLast : {false, true})
+        for (const ConvolutionTensor computes : {Input, Filter, Output}) {
+          const auto shape = [&](Index outer, Index channels, Index width) {
+            const Index image = channels * width * width;
+            return StridedShape{{outer, channels, width, width},
+                                channelsLast ? Extents{image, 1, channels * width, channels}
+                                             : Extents{image, width * width, width, 1}};
+          };
+          const auto both = [](Index value) { return Extents{value, value}; };
+          const ConvolutionGraph graph{
+              type,
+              computes,
+              shape(samples, groups * inputs, side),
+              shape(groups * outputs, inputs, size),
+              shape(samples, groups * outputs, outputSide),
+              both(padding),
+              both(paddingAfter(side, outputSide, size, stride, 1, padding)),
+              both(stride),
+              both(1),
+              16};
+          const auto bytes = [&](const StridedShape &tensor) {
+            return tensor.sizes[0] * tensor.strides[0] * bytesOf(type);
+          };
+          const Index room =
+              cudnnWorkspaceBytes(bytes(graph.input), bytes(graph.filter), bytes(graph.output));
+          EXPECT_NO_THROW(cudnn.build(graph, room - bytes(graph.filter)))
+              << inputs << " to " << outputs << " channels of " << bytesOf(type) << " bytes, last "
+              << channelsLast << ", tensor " << static_cast<int>(computes);
+        }
 }
 
 INSTANTIATE_TEST_SUITE_P(Cudnn, Described, testing::ValuesIn(gpus),

@@ -19,7 +19,7 @@ Numbers drawGroups(const GroupedGemm &call) {
 }
 
 void compare(Job &job, GroupedGemm call, bool accumulate) {
-  const auto [operandType, resultType, rows, groups, n, k, transposed, unused] = call;
+  const auto [operandType, resultType, rows, groups, n, k, transposed, unused, kind] = call;
   const Numbers a = randomNumbers(rows * k), b = randomNumbers(groups * k * n);
   const Numbers c = randomNumbers(rows * n), indices = drawGroups(call);
   Numbers product(c.size()), gradient = accumulate ? b : Numbers(b.size());
@@ -56,6 +56,17 @@ TEST(GroupedGemm, SpansSeveralTilesEachWay) {
   Job job;
   compare(job, {F32, F32, 400, 3, 70, 67, false, nullptr}, true);
   compare(job, {BF16, F32, 400, 3, 136, 72, true, nullptr}, false);
+}
+
+TEST(GroupedGemm, RunsOnTensorCores) {
+  Job job;
+  constexpr Implementation::Kind kind = Implementation::TensorCoreKernel;
+  for (const bool transposed : {false, true}) {
+    compare(job, {BF16, F32, 700, 3, 136, 200, transposed, nullptr, kind}, transposed);
+    compare(job, {F16, F16, 23, 3, 8, 24, transposed, nullptr, kind}, !transposed);
+  }
+  // More tiles down than a panel has.
+  compare(job, {BF16, BF16, 1100, 2, 136, 8, false, nullptr, kind}, false);
 }
 
 TEST(GroupedGemm, TakesEmptyShapes) {

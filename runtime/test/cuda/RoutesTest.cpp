@@ -3,6 +3,7 @@
 #include "Machine.h"
 #include "Settings.h"
 #include "Trials.h"
+#include "Versions.h"
 
 namespace partita::runtime::test {
 namespace {
@@ -12,7 +13,7 @@ using enum ElementType;
 class Routes : public testing::Test {
 protected:
   Routes() { machine = {}; }
-  ~Routes() override { machine = {}, cuda::settings() = {}; }
+  ~Routes() override { machine = {}, cuda::settings() = {}, emulator::versions() = {}; }
 
   /// In each of the four passes that `compare` makes.
   int cudnnRunsFor(const Problem &problem) {
@@ -27,36 +28,73 @@ protected:
 TEST_F(Routes, CudnnTakesAnOrdinaryConvolution) {
   Job job;
   const Array input(job, F32, randomNumbers(5)), filter(job, F32, randomNumbers(3));
-  const Array output(job, F32, 5);
-  job.device->convolution(
-      {F32, ConvolutionTensor::Output, 1, 1, 1, 1, {1, {5}, {5}, {3}, {1}, {1}, {1}}, false},
-      input.at(), filter.at(), output.at());
+  const Array output(job, F32, 5), workspace(job, I8, 4096);
+  job.device->convolution({F32,
+                           ConvolutionTensor::Output,
+                           1,
+                           1,
+                           1,
+                           1,
+                           {1, {5}, {5}, {3}, {1}, {1}, {1}},
+                           false,
+                           {Implementation::Cudnn, workspace.at(), 4096}},
+                          input.at(), filter.at(), output.at());
   job.device->synchronize();
   EXPECT_EQ(machine.cudnnRuns, 1);
 }
 
-TEST_F(Routes, CudnnTakesHalfPrecisionAttentionWithoutDropout) {
-  Problem problem{.type = BF16, .positions = 8, .keys = 8, .depth = 8, .valueDepth = 8};
-  problem.keyEnd = causalEnds(8, 0);
-  EXPECT_EQ(cudnnRunsFor(problem), 1);
-  problem.keyBegin = causalEnds(8, -3);
-  EXPECT_EQ(cudnnRunsFor(problem), 1);
-  problem.dropout = 0.5F;
-  EXPECT_EQ(cudnnRunsFor(problem), 0);
-  EXPECT_EQ(cudnnRunsFor({.positions = 8, .keys = 8, .depth = 8, .valueDepth = 8}), 0);
+Problem small(Implementation::Kind implementation) {
+  return {.type = BF16,
+          .positions = 8,
+          .keys = 8,
+          .depth = 8,
+          .valueDepth = 8,
+          .implementation = implementation};
 }
 
-TEST_F(Routes, AttentionIsSlicedToFitTheWorkspace) {
-  Problem problem{.type = BF16, .positions = 8, .keys = 8, .depth = 8, .valueDepth = 8};
-  problem.rowSegment = problem.keySegment = {0, 0, 0, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2, 2};
-  machine.memoryBytes = std::size_t{5} << 30;
-  machine.attentionBytesPerHead = 17 << 20;
-  EXPECT_EQ(cudnnRunsFor(problem), Problem::points);
-  machine.attentionBytesPerHead *= 2;
-  EXPECT_EQ(cudnnRunsFor(problem), 0);
+std::string errorOf(const Attention &call) {
+  cuda::Cudnn cudnn;
+  try {
+    cuda::Attender(cudnn).prepare(call, /*isBackward=*/true);
+  } catch (const Error &error) {
+    return error.what();
+  }
+  return "";
 }
 
-TEST_F(Routes, AttentionIsSlicedByHeadsOnceSamplesAreSingle) {
+TEST_F(Routes, AttentionGoesWhereTheCompilerSentItUnlessTheUserObjects) {
+  EXPECT_EQ(cudnnRunsFor(small(Implementation::Cudnn)), 1);
+  EXPECT_EQ(cudnnRunsFor(small(Implementation::TensorCoreKernel)), 0);
+  cuda::settings().usesCudnn = false;
+  EXPECT_EQ(cudnnRunsFor(small(Implementation::Cudnn)), 0);
+}
+
+TEST_F(Routes, WhatCudnnCannotBuildIsAnErrorAndNoDetour) {
+  Attention call = small(Implementation::Cudnn).call();
+  call.depth = 136;
+  EXPECT_TRUE(errorOf(call).starts_with("cuDNN could not build"));
+}
+
+TEST_F(Routes, AnOlderGpuIsToldOfAtOnce) {
+  emulator::versions().computeCapability = 75;
+  EXPECT_TRUE(errorOf(small(Implementation::TensorCoreKernel).call())
+                  .starts_with("this program's attention needs compute capability 8.0"));
+  EXPECT_EQ(errorOf(small(Implementation::ScalarKernel).call()), "");
+}
+
+TEST_F(Routes, ACudnnThatCannotBeReplayedIsRefusedOnlyWhereItWouldBe) {
+  Problem problem = small(Implementation::Cudnn);
+  EXPECT_EQ(errorOf(problem.call()), "");
+  emulator::versions().cudnn = 91500;
+  EXPECT_TRUE(errorOf(problem.call()).starts_with("cuDNN 9.15.0 reads freed memory"));
+  cuda::settings().usesGraphs = false;
+  EXPECT_EQ(errorOf(problem.call()), "");
+  cuda::settings().usesGraphs = true;
+  problem.keys = 128;
+  EXPECT_EQ(errorOf(problem.call()), "");
+}
+
+TEST_F(Routes, CudnnTakesSlicesOfSamplesKeyHeadsAndGroups) {
   constexpr Index samples = 2, keyHeads = 3, group = 2, length = 8, depth = 8;
   const auto byRow = [](Index width) {
     return AttentionStrides{
@@ -72,22 +110,41 @@ TEST_F(Routes, AttentionIsSlicedByHeadsOnceSamplesAreSingle) {
   call.scale = 0.5F;
   call.query = call.output = call.outputGradient = call.queryGradient = byRow(depth);
   call.key = call.value = call.keyGradient = call.valueGradient = byKey;
-  call.logSumExp = byRow(1);
+  call.logSumExp = {{keyHeads * group * length, group * length}, {length, 1}, 0};
+  call.band.end = 1;
+  call.implementation = {Implementation::Cudnn, nullptr, 16 << 20};
   // Only which operands there are matters.
-  float number = 0;
-  const Index end = 0;
-  const AttentionOperands operands{{}, {}, {}, &end, &number, {}, {}, &number};
+  const float number = 0;
 
-  machine.attentionBytesPerHead = 10 << 20;
-  machine.memoryBytes = std::size_t{1} << 30;
   Job job;
   cuda::Trials trials(*job.device);
-  for (const bool isBackward : {false, true}) {
-    machine.cudnnRuns = 0;
-    const std::optional verdict = trials.tryAttention(call, operands, isBackward);
-    EXPECT_TRUE(verdict && verdict->passes());
-    EXPECT_EQ(machine.cudnnRuns, samples * keyHeads);
-  }
+  for (const auto &[slice, runs] : {std::pair<AttentionSlice, int>{{2, 3, 2}, 1},
+                                    {{1, 3, 2}, 2},
+                                    {{1, 1, 2}, 6},
+                                    {{1, 1, 1}, 12}})
+    for (const float *outputGradient : {static_cast<const float *>(nullptr), &number}) {
+      machine.cudnnRuns = 0;
+      call.slice = slice;
+      EXPECT_TRUE(trials.tryAttention(call, {}, {outputGradient}).passes());
+      EXPECT_EQ(machine.cudnnRuns, runs);
+    }
+}
+
+TEST_F(Routes, EpiloguesAgreeWithAPlainKernel) {
+  Job job;
+  cuda::Trials trials(*job.device);
+  const MatrixStrides dense{{}, 16, 1};
+  float any = 0;
+  using enum EpilogueFunction;
+  for (const Epilogue epilogue : {Epilogue{None, &any},
+                                  {Gelu},
+                                  {Gelu, &any},
+                                  {Gelu, nullptr, &any},
+                                  {Gelu, &any, &any},
+                                  {GeluGradient, nullptr, &any}})
+    EXPECT_TRUE(
+        trials.tryProduct({BF16, BF16, 5, 16, 16, {}, dense, dense, dense, epilogue}, {}, false)
+            .passes());
 }
 
 TEST_F(Routes, TheSelfTestNoticesALibraryThatRoundsTooMuch) {

@@ -63,6 +63,36 @@ struct ColumnSumInRuns : InRuns<height, width, length> {
   PARTITA_KERNEL void finish(Index column, float total) const { sums[column] += total; }
 };
 
+template <Index size> struct Doubling {
+  float *vector;
+  static constexpr Index rows = 1, columns = size, runLength = 4;
+  static constexpr bool reduces = false;
+  PARTITA_KERNEL void operator()(auto /*row*/, auto lanes) const {
+    lanes.each(
+        [&](auto column) { adjacent(column, [&](auto, auto &e) { e *= 2; }, vector[column]); });
+  }
+};
+
+template <Index size> struct Adding {
+  float *vector, *sum;
+  static constexpr Index rows = size, columns = 1;
+  using Reduction = Sum<float>;
+  PARTITA_KERNEL float term(Index row, Index /*column*/) const { return vector[row]; }
+  PARTITA_KERNEL void finish(Index /*column*/, float total) const { *sum += total; }
+};
+
+template <template <Index> class Kernel>
+void launchPairs(Step &step, float *vectors, Index pairs, auto... others) {
+  using Long = Kernel<batchSampleSizes[0]>;
+  using Short = Kernel<batchSampleSizes[1]>;
+  launchTogether<Long, Short>(step, [&] {
+    for (Index pair = 0; pair < pairs; ++pair) {
+      launchInBatch(step, Long{vectors + 2 * pair * batchSampleStride, others...});
+      launchInBatch(step, Short{vectors + (2 * pair + 1) * batchSampleStride, others...});
+    }
+  });
+}
+
 template <Index height, Index width> struct Softmax {
   float *matrix, *maxima;
   static constexpr Index rows = height, columns = width;
@@ -216,6 +246,11 @@ std::span<const Sample> columnSumSamples() {
                                        columnSample<ColumnSumInRuns<3, 1000, 4>>,
                                        columnSample<ColumnSumInRuns<515, 280, 8>>};
   return samples;
+}
+
+void launchBatches(Step &step, float *vectors, Index pairs, float *total) {
+  launchPairs<Doubling>(step, vectors, pairs);
+  launchPairs<Adding>(step, vectors, pairs, total);
 }
 
 void launchRowMinimum(Step &step, const Index *matrix, Index *least) {

@@ -26,6 +26,13 @@ void launchRowMinimum(Step &step, const Index *matrix, Index *least);
 /// `products` gets the product of each column of a [5000, 2] matrix.
 void launchColumnProduct(Step &step, const double *matrix, double *products);
 
+/// A batch of `2 * pairs` kernels, which double adjacent vectors of `batchSampleSizes`, and then a
+/// batch that adds all their elements to `*total`.
+void launchBatches(Step &step, float *vectors, Index pairs, float *total);
+constexpr std::array<Index, 2> batchSampleSizes{20'004, 7};
+/// Each vector starts at a multiple of this.
+constexpr Index batchSampleStride = 20'008;
+
 /// On the host: `target[i] = 2 * target[i] + source[i]` for `hostSampleSize` elements.
 void launchHostUpdate(Step &step, const float *source, float *target, bool namesViews);
 constexpr Index hostSampleSize = 3 * 50'001;

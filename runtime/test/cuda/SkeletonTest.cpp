@@ -55,6 +55,25 @@ TEST(Rows, ReduceAllBitsOfWideIntegers) {
   EXPECT_EQ(least.read(), (Numbers{0x1p40 + 1, -0x1p45, 7}));
 }
 
+TEST(Batches, VisitEachElementOnceEvenIfOneLaunchCannotListThem) {
+  for (const Index pairs : {1, 700}) {
+    Job job;
+    Numbers expected(2 * pairs * batchSampleStride, 0);
+    double sum = 0;
+    for (Index vector = 0; vector < 2 * pairs; ++vector)
+      for (const Index at :
+           {Index{0}, batchSampleSizes[vector % 2] - 1, batchSampleSizes[vector % 2]})
+        expected[vector * batchSampleStride + at] = static_cast<double>(vector % 5);
+    const Array vectors(job, F32, expected), total(job, F32, Numbers{0});
+    launchBatches(job.step, vectors.at<float>(), pairs, total.at<float>());
+    for (Index vector = 0; vector < 2 * pairs; ++vector)
+      for (const Index at : {Index{0}, batchSampleSizes[vector % 2] - 1})
+        sum += expected[vector * batchSampleStride + at] *= 2;
+    EXPECT_EQ(vectors.read(), expected);
+    EXPECT_EQ(total.read(), Numbers{sum});
+  }
+}
+
 TEST(Columns, VisitEachElementAndEachColumnOnce) {
   compareSamples(columnSumSamples(), 0, [](Index, std::span<double> x, Numbers &sums) {
     for (std::size_t column = 0; column < x.size(); ++column) {

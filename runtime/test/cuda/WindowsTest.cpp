@@ -42,7 +42,20 @@ void forEachPair(const Window &window, Visit visit, int side = 0, Index input = 
                     output * window.output[side] + p, tap * window.size[side] + j);
 }
 
+bool suitsCudnn(const Window &window) {
+  const auto &[rank, input, output, size, stride, dilation, padding] = window;
+  for (int side = 0; side < rank; ++side)
+    if (padding[side] < 0 || paddingAfter(input[side], output[side], size[side], stride[side],
+                                          dilation[side], padding[side]) < 0)
+      return false;
+  return true;
+}
+
 void compareConvolution(Job &job, Convolution call) {
+  constexpr Index workspaceBytes = cudnnWorkspaceBytes(0, 1 << 16, 0);
+  const Array workspace(job, I8, workspaceBytes);
+  if (call.batch > 0 && suitsCudnn(call.window))
+    call.implementation = {Implementation::Cudnn, workspace.at(), workspaceBytes};
   const Window &window = call.window;
   const Index inputs = volumeOf(window, window.input), outputs = volumeOf(window, window.output);
   const Index taps = volumeOf(window, window.size);

@@ -97,7 +97,7 @@ TEST_F(Costs, TheWeakestDeviceSetsThePace) {
 
   const CostModel together(cluster, {.dp = 6});
   EXPECT_NEAR(together.functionCost(work, 0).seconds(), 4, 1e-9);
-  EXPECT_EQ(together.usableBytes(0), 900);
+  EXPECT_EQ(together.deviceOf(0).usableBytes(), 900);
 
   const CostModel staged(cluster, {.pp = 6, .nodeOrder = {1, 0, 2}});
   EXPECT_NEAR(staged.functionCost(work, 1).seconds(), 4, 1e-9);

@@ -2,7 +2,7 @@
 // strides count elements. A stride of 0 repeats an operand along a dimension.
 #pragma once
 
-#include "partita/runtime/Types.h"
+#include "partita/runtime/Implementations.h"
 
 #include <array>
 
@@ -17,11 +17,32 @@ struct Loops {
   PerLoop sizes;
 };
 
+constexpr Index pointCount(const Loops &loops) {
+  Index count = 1;
+  for (int loop = 0; loop < loops.count; ++loop)
+    count *= loops.sizes[loop];
+  return count;
+}
+
 /// One of `row` and `column` is 1, and the other is a valid leading dimension.
 struct MatrixStrides {
   PerLoop batch;
   Index row;
   Index column;
+};
+
+/// GELU is the approximation by tanh.
+enum class EpilogueFunction : std::uint8_t { None, Gelu, GeluGradient };
+
+/// What happens to a product before it is rounded, in a call that has no batch and does not
+/// accumulate. Both tensors have the result's type, and are optional.
+struct Epilogue {
+  /// `GeluGradient` multiplies the product by the slope of GELU at `preActivation`.
+  EpilogueFunction activation = EpilogueFunction::None;
+  /// Added to each row first.
+  const void *bias = nullptr;
+  /// Laid out like the result. `Gelu` writes its input here.
+  void *preActivation = nullptr;
 };
 
 /// c[m, n] = a[m, k] b[k, n] for each point of `batch`. The columns of c are adjacent.
@@ -33,6 +54,7 @@ struct Gemm {
   Index m, n, k;
   Loops batch;
   MatrixStrides a, b, c;
+  Epilogue epilogue = {};
 };
 
 /// A product in which each row has a matrix of its own, one of `groups`, as a token has an expert.
@@ -48,6 +70,8 @@ struct GroupedGemm {
   bool transposed;
   /// Room for `rows + groups + 1` indices, in which to sort the rows by group.
   Index *workspace;
+  /// On tensor cores, `n` and `k` are multiples of 8, and the tensors are aligned to 16 bytes.
+  Implementation::Kind implementation = Implementation::ScalarKernel;
 };
 
 constexpr int maxWindowRank = 3;
@@ -77,6 +101,7 @@ struct Convolution {
   /// The tensors are dense. With this, input and output are stored as [n, positions, g, channels].
   /// The filter is always stored as [g, o, c, j].
   bool channelsLast;
+  Implementation implementation = {};
 };
 
 /// The largest element, or the sum, of each window of a dense [outer, positions, inner] tensor.
@@ -98,7 +123,14 @@ struct AttentionStrides {
   Index key;
 };
 
-/// output = dropout(softmax(scale * query key^T + bias)) value, without storing the scores.
+/// The row at position p sees no key outside [p + begin, p + end).
+struct Band {
+  static constexpr Index farthest = Index{1} << 40;
+
+  Index begin = -farthest, end = farthest;
+};
+
+/// output = dropout(softmax(cap(scale * query key^T) + bias)) value, without storing the scores.
 ///
 /// Each point of `batch` has its own keys and values, which all its `rows` share: rows span query
 /// positions (innermost) and, under grouped-query attention, the heads of a group. A row with no
@@ -113,8 +145,20 @@ struct Attention {
   float dropout;
   AttentionStrides query, key, value, output, logSumExp, keyEnd, bias, draws;
   AttentionStrides outputGradient, queryGradient, keyGradient, valueGradient;
-  AttentionStrides keyBegin, rowSegment, keySegment;
+  AttentionStrides keyBegin, rowSegment, keySegment, biasGradient = {};
+  Band band = {};
+  /// If positive, cap(x) = softCap * tanh(x / softCap). Otherwise cap(x) = x.
+  float softCap = 0;
+  /// Tensor cores take half types, in vectors that are whole and aligned to 16 bytes.
+  Implementation implementation = {};
+  /// For cuDNN.
+  AttentionSlice slice = {};
 };
+
+/// Of a row, which is numbered through all the loops of `call.rows`.
+constexpr Index positionOf(const Attention &call, Index row) {
+  return call.rows.count == 0 ? 0 : row % call.rows.sizes[call.rows.count - 1];
+}
 
 struct AttentionOperands {
   const void *query, *key, *value;
@@ -138,8 +182,8 @@ struct AttentionGradients {
   const void *output;
   /// Overwritten.
   void *query, *key, *value;
-  /// One float for each row of each point of the batch.
-  float *workspace;
+  /// Optional, and never with a soft cap. Dense, with an element for each score.
+  float *bias = nullptr;
 };
 
 /// target[b, indices[b, i], :] += updates[b, i, :] on dense tensors, in order of i, so that runs

@@ -154,6 +154,18 @@ __attribute__((flatten)) PARTITA_SCALAR auto adjacent(Column column, const Body 
   return body(column, elements...);
 }
 
+/// GELU is x (1 + tanh(geluLinear x + geluCubic x^3)) / 2. Each target has a `tanh` of its own.
+constexpr float geluLinear = 0.7978845608F, geluCubic = 0.044715F * geluLinear;
+
+template <class Tanh> PARTITA_SCALAR float gelu(float x, Tanh tanh) {
+  return 0.5F * x * (1 + tanh(x * (geluLinear + geluCubic * x * x)));
+}
+
+template <class Tanh> PARTITA_SCALAR float geluSlope(float x, Tanh tanh) {
+  const float t = tanh(x * (geluLinear + geluCubic * x * x));
+  return 0.5F * (1 + t + x * (1 - t * t) * (geluLinear + 3 * geluCubic * x * x));
+}
+
 /// A number in [0, 1) that depends on `counter` alone: the top 24 bits of SplitMix64's output.
 PARTITA_SCALAR float uniform(Index counter) {
   std::uint64_t mixed = static_cast<std::uint64_t>(counter) * 0x9E3779B97F4A7C15ULL;

@@ -134,4 +134,15 @@ template <class Kernel> void launchColumns(Step &, const Kernel &kernel) {
     cpu::ColumnTiles<Kernel>::launch(kernel);
 }
 
+// A launch costs a CPU next to nothing, so the kernels of a batch run one by one.
+
+template <class Kernel> void launchInBatch(Step &step, const Kernel &kernel) {
+  if constexpr (requires { typename Kernel::Reduction; })
+    launchColumns(step, kernel);
+  else
+    launchRows(step, kernel);
+}
+
+template <class... Kernels, class Calls> void launchTogether(Step &, Calls calls) { calls(); }
+
 } // namespace partita::runtime

@@ -3,6 +3,7 @@
 
 #include "partita/runtime/Scalars.h"
 #include "partita/runtime/Step.h"
+#include "partita/runtime/cuda/Batches.cuh"
 #include "partita/runtime/cuda/Columns.cuh"
 #include "partita/runtime/cuda/Host.cuh"
 #include "partita/runtime/cuda/Math.cuh"

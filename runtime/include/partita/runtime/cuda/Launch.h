@@ -12,6 +12,12 @@ namespace partita::runtime::cuda {
 class Queue;
 
 constexpr Index workspaceBytes = Index{32} << 20;
+constexpr Index allocationAlignment = 256;
+
+/// How far past an address that an allocation could have `data` lies.
+inline Index misalignmentOf(const void *data) {
+  return static_cast<Index>(reinterpret_cast<std::uintptr_t>(data) % allocationAlignment);
+}
 
 struct Grid {
   Index blocks;
@@ -67,6 +73,10 @@ template <class Arguments>
 void launch(Queue &queue, void (*kernel)(Arguments), Grid grid, Arguments arguments) {
   if (grid.blocks == 0)
     return;
+  if (constexpr int sharedWithoutAsking = 48 << 10; grid.sharedBytes > sharedWithoutAsking)
+    check(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
+                               cudaFuncAttributeMaxDynamicSharedMemorySize, grid.sharedBytes),
+          "give a kernel its shared memory");
   void *pointer = &arguments;
   check(cudaLaunchKernel(kernel, gridDimensions(grid.blocks), dim3(grid.threads), &pointer,
                          grid.sharedBytes, admitLaunch(queue)),

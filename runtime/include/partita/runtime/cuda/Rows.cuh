@@ -53,7 +53,7 @@ public:
         total = Reduction::combine(total, value);
     });
     if constexpr (Layout::fillsBlock)
-      return reduceInBlock<Reduction>(total);
+      return reduceInBlock<lanes, Reduction>(total);
     else
       return reduceInWarp<lanes, Reduction>(total);
   }
@@ -98,19 +98,6 @@ private:
     if constexpr (hasEdges)
       for (Counter edge = first; edge < columns - runs * runLength; edge += lanes)
         body(edge < head ? edge : edge + runs * runLength);
-  }
-
-  template <class Reduction, class T> PARTITA_DEVICE static T reduceInBlock(T value) {
-    constexpr int warps = lanes / warpLanes;
-    T *warpTotals = sharedMemory<T>();
-    value = reduceInWarp<warpLanes, Reduction>(value);
-    if (threadInBlock() % warpLanes == 0)
-      warpTotals[threadInBlock() / warpLanes] = value;
-    __syncthreads();
-    value = warpTotals[threadInBlock() % warps];
-    // The next reduction uses the same memory.
-    __syncthreads();
-    return reduceInWarp<warps, Reduction>(value);
   }
 
   /// This lane's first run, and the columns before the row's.

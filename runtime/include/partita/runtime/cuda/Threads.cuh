@@ -65,4 +65,18 @@ PARTITA_DEVICE typename Reduction::Type reduceInWarp(typename Reduction::Type va
   return value;
 }
 
+/// The same for a whole block of `threads`, through an element of shared memory for each warp.
+template <int threads, class Reduction, class T> PARTITA_DEVICE T reduceInBlock(T value) {
+  constexpr int warps = threads / warpLanes;
+  T *warpTotals = sharedMemory<T>();
+  value = reduceInWarp<warpLanes, Reduction>(value);
+  if (threadInBlock() % warpLanes == 0)
+    warpTotals[threadInBlock() / warpLanes] = value;
+  __syncthreads();
+  value = warpTotals[threadInBlock() % warps];
+  // The next reduction uses the same memory.
+  __syncthreads();
+  return reduceInWarp<warps, Reduction>(value);
+}
+
 } // namespace partita::runtime::cuda

@@ -1,0 +1,11 @@
+// What `select-implementations` will choose for an op whose layouts are not settled yet.
+#pragma once
+
+#include "dialects/Exec/Exec.h"
+
+namespace partita {
+
+/// For a product or an attention of the graph dialect. Null on a CPU.
+exec::ImplementationAttr forecastImplementation(mlir::Operation *op);
+
+} // namespace partita

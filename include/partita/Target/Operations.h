@@ -1,0 +1,15 @@
+// The arithmetic in an elementwise op, which fusion weighs against traffic and the cost model
+// times.
+#pragma once
+
+#include "mlir/IR/Operation.h"
+
+namespace partita {
+
+/// What one element of an op costs, in additions.
+double operationsOf(mlir::Operation *op);
+
+/// That of drawing one random number.
+constexpr double operationsPerDraw = 16;
+
+} // namespace partita

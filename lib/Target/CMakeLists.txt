@@ -1,0 +1,3 @@
+partita_library(PartitaTarget
+  SOURCES Bands.cpp Forecast.cpp Operations.cpp Selection.cpp
+  LINK PartitaExec)

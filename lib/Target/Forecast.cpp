@@ -1,0 +1,53 @@
+// Asks the target's questions from sizes alone: later passes give aligned rows to any that allow
+// it.
+#include "partita/Target/Forecast.h"
+
+#include "dialects/Graph/ProductFactors.h"
+#include "partita/Target/Bands.h"
+#include "partita/Target/Selection.h"
+
+using namespace mlir;
+using namespace partita::graph;
+
+namespace partita {
+
+namespace {
+AttentionProblem problemOf(Operation *op) {
+  const AttentionFactors factors(equationOf(op));
+  const auto along = [&](StringRef letters) { return sizeAlong(op, letters); };
+  const int64_t positions = along(common(StringRef(rowOrderOf(op)).take_back(), factors.rows));
+  const ScoreModifiers modifiers(op);
+  return {.type = elementTypeOf(op->getOperand(0)),
+          .sizes = {1, along(factors.batch), along(factors.rows) / positions, positions,
+                    along(factors.keys), along(factors.depth), along(factors.valueDepth)},
+          .isGradient = isa<AttentionGradientOp>(op),
+          .band = modifiers.band,
+          .bandRanks = exec::ranksAlong(modifiers.band, op),
+          .modifiesScores = modifiers.hasMore};
+}
+} // namespace
+
+exec::ImplementationAttr forecastImplementation(Operation *op) {
+  const exec::TargetAttr target = exec::targetOf(op);
+  if (!target.isGpu())
+    return {};
+  const Type type = elementTypeOf(op->getOperand(0));
+  const auto along = [&](StringRef letters) { return sizeAlong(op, letters); };
+  if (auto contraction = dyn_cast<ContractOp>(op))
+    return selectGemm(target, type,
+                      misalignedFactorsOf(contraction).empty() ||
+                          isWorthPadding(target, contraction));
+  if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
+    const ConvolutionFactors factors(convolution);
+    return selectConvolution(target, type, convolution.getWindow(), along(factors.groups),
+                             along(factors.inputChannels), along(factors.outputChannels));
+  }
+  if (!isProduct(op))
+    return selectAttention(target, problemOf(op));
+  const GroupedFactors factors(op);
+  return selectGroupedGemm(
+      target, type,
+      (along(factors.columns) | along(factors.summed)) % runtime::halvesPerVector == 0);
+}
+
+} // namespace partita
