@@ -11,6 +11,8 @@ struct GpuOptions {
   bool allowsAtomics = false;
   bool usesCudnn = true;
   bool usesGraphs = true;
+  /// Whether ranks may take turns on one GPU, which serves to check a program, not to time it.
+  bool sharesGpus = false;
 };
 
 } // namespace partita::runtime
