@@ -46,6 +46,7 @@ add_library(partita_runtime_cuda_host OBJECT
   CudaDevice.cpp
   Entry.cpp
   Multiplier.cpp
+  NcclSetup.cpp
   Offloader.cpp
   Queue.cpp
   Recorder.cpp
