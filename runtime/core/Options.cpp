@@ -67,6 +67,8 @@ void addGpuFlags(CLI::App &app, Options &options) {
   app.add_flag_callback(
       "--no-graphs", [&] { gpu.usesGraphs = false; },
       "Launch every kernel by itself, and never as part of a CUDA graph");
+  app.add_flag("--share-gpus", gpu.sharesGpus,
+               "Let several ranks of one machine share a GPU, slowly, to check a program");
   const auto testItself = [&] {
     options.testsItself = true;
     for (const char *flag : {"--data", "--out"})

@@ -1,9 +1,16 @@
 // Creates NCCL communicators over MPI, and spells transfers as NCCL calls.
 #include "Communicators.h"
 
+#include "Stages.h"
+
 #include <nccl.h>
 
 #include <format>
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+// So that the program also loads with a library that is older than the header.
+#pragma weak ncclAlltoAll
+#endif
 
 namespace partita::runtime::cuda {
 namespace {
@@ -83,16 +90,12 @@ void Communicators::Abort::operator()(ncclComm *communicator) const {
   static_cast<void>(ncclCommAbort(communicator));
 }
 
-Communicators::Communicators(World &world, const Program &program) : world(world) {
+Communicators::Communicators(World &world, const Program &program)
+    : world(world), features(setUpNccl(world)) {
   for (int group = 0; group < std::ssize(program.groups); ++group)
     groups.push_back(connect(world.groupCommunicator(group)));
-  if (program.mesh[0].size > 1) {
-    // Ranks in this communicator equal "pp" coordinates.
-    MPI_Comm stages = MPI_COMM_NULL;
-    MPI_Comm_split(world.sideCommunicator(), world.pipelinePeer(0), world.rank(), &stages);
-    pipeline = connect(stages);
-    MPI_Comm_free(&stages);
-  }
+  if (program.mesh[0].size > 1)
+    pipeline = connect(Stages(world).communicator());
 }
 
 ncclComm *Communicators::connect(MPI_Comm members) {
@@ -160,9 +163,15 @@ void Communicators::enqueue(const Transfer &transfer, cudaStream_t stream) {
 }
 
 void Communicators::exchangePieces(const Transfer &transfer, cudaStream_t stream) {
+  const Index bytes = transfer.count * bytesOf(transfer.type);
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+  if (features.hasAllToAll && &ncclAlltoAll != nullptr)
+    return checkNccl(ncclAlltoAll(transfer.source, transfer.target, bytes, ncclUint8,
+                                  groups[transfer.peers], stream),
+                     "queue an all-to-all");
+#endif
   int ranks = 0;
   MPI_Comm_size(world.groupCommunicator(transfer.peers), &ranks);
-  const Index bytes = transfer.count * bytesOf(transfer.type);
   for (int peer = 0; peer < ranks; ++peer) {
     checkNccl(ncclSend(static_cast<const std::byte *>(transfer.source) + peer * bytes, bytes,
                        ncclUint8, peer, groups[transfer.peers], stream),

@@ -90,10 +90,13 @@ void Queue::hold(Track track, Ticket ticket) {
           "join streams");
 }
 
-/// The compiler has proved the order safe if every transfer blocks. Two streams only take waits
-/// away from that order, and keep a receive that is posted early from holding collectives up.
+/// The compiler has proved the order safe if every transfer blocks, so it is enough that NCCL's
+/// kernels start in that order. CUDA promises no such thing of two streams, nor of two branches of
+/// a graph. Where NCCL sees to it, messages have their own stream, and one that waits for its peer
+/// does not hold collectives up. Elsewhere all transfers take turns on one.
 Queue::Ticket Queue::start(std::span<const Transfer> transfers) {
-  const Track track = isMessage(transfers.front()) ? Track::Messages : Track::Collectives;
+  const bool runsApart = isMessage(transfers.front()) && communicators.ordersLaunches();
+  const Track track = runsApart ? Track::Messages : Track::Collectives;
   communicators.enqueue(transfers, fork(track));
   return mark(track, describe(transfers.front().kind));
 }
@@ -112,7 +115,13 @@ Graph Queue::capture(const std::function<void()> &fill) {
   // NCCL's threads and MPI make CUDA calls meanwhile, which the stricter modes would refuse.
   check(cudaStreamBeginCapture(compute, cudaStreamCaptureModeRelaxed), "capture a step");
   isCapturing = true;
-  fill();
+  try {
+    fill();
+  } catch (...) {
+    // NCCL does not let go of a communicator while even half a graph refers to it.
+    abandonCapture();
+    throw;
+  }
   // Every stream has to join the first again. The events of a capture mean nothing outside it.
   for (; !pending.empty(); pending.pop_front(), ++oldestPending)
     hold(Track::Compute, oldestPending);
@@ -125,6 +134,16 @@ Graph Queue::capture(const std::function<void()> &fill) {
   check(cudaGraphInstantiateWithFlags(&graph, captured, cudaGraphInstantiateFlagUseNodePriority),
         "prepare a captured step");
   return Graph(graph);
+}
+
+void Queue::abandonCapture() {
+  isCapturing = false;
+  oldestPending += std::ssize(pending);
+  pending.clear();
+  // This fails if a stream has not joined the first, and ends the capture all the same.
+  cudaGraph_t captured = nullptr;
+  static_cast<void>(cudaStreamEndCapture(streamOf(Track::Compute), &captured));
+  const Owned<cudaGraph_t, cudaGraphDestroy> draft(captured);
 }
 
 void Queue::replay(const Graph &graph) {

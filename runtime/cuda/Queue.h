@@ -65,6 +65,7 @@ private:
     return streams[static_cast<int>(track)].get();
   }
   void awaitOldest();
+  void abandonCapture();
 
   World &world;
   std::array<Stream, trackCount> streams;

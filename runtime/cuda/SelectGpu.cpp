@@ -1,6 +1,7 @@
 // Gives each rank a GPU of its own, or says in plain words why it cannot.
 #include "SelectGpu.h"
 
+#include "Settings.h"
 #include "World.h"
 #include "partita/runtime/cuda/Launch.h"
 
@@ -71,11 +72,13 @@ void warnOfScatteredRanks(World &world) {
 
 void selectGpu(World &world) {
   const int gpu = world.localRank() % countVisibleGpus();
-  if (const int distinct = countDistinctGpus(world, gpu); distinct < world.localRankCount())
+  if (const int distinct = countDistinctGpus(world, gpu);
+      distinct < world.localRankCount() && !settings().sharesGpus)
     throw failure(
         std::format("too few GPUs: the {} ranks on this machine need one each, and see {}",
                     world.localRankCount(), distinct),
-        "start fewer ranks on each machine, or check CUDA_VISIBLE_DEVICES");
+        "start fewer ranks on each machine, or check CUDA_VISIBLE_DEVICES; to check a "
+        "program on fewer GPUs, give --share-gpus");
   warnOfScatteredRanks(world);
   check(cudaSetDevice(gpu), "start the GPU");
 }

@@ -1,4 +1,4 @@
-// Gives each rank a GPU of its own.
+// Gives each rank a GPU of its own, or under --share-gpus a share of one.
 #pragma once
 
 namespace partita::runtime {

@@ -64,7 +64,8 @@ std::string spell(const Signature &signature) {
   return names[static_cast<int>(signature.kind)] + ("(count " + std::to_string(signature.count)) +
          ", type " + std::to_string(signature.type) + ", reduction " +
          std::to_string(signature.reduction) + ")" +
-         (signature.capture == 0 ? "" : " in graph " + std::to_string(signature.capture));
+         (signature.capture == 0 ? ""
+                                 : " as captured operation " + std::to_string(signature.capture));
 }
 
 bool isComplete(MPI_Request &request) {
@@ -76,12 +77,17 @@ bool isComplete(MPI_Request &request) {
 
 } // namespace
 
+std::size_t sizeOf(ncclDataType_t type) {
+  std::size_t bytes = 0;
+  withType(type, [&](auto element) { bytes = sizeof element; });
+  return bytes;
+}
+
 Exchange::Exchange(MPI_Comm ranks, Signature signature, const void *from, void *to, int peer)
     : ranks(ranks), peer(peer), signature(signature) {
   MPI_Comm_rank(ranks, &rank);
   MPI_Comm_size(ranks, &rankCount);
-  std::size_t piece = signature.count;
-  withType(signature.type, [&](auto element) { piece *= sizeof element; });
+  const std::size_t piece = signature.count * sizeOf(signature.type);
   if (piece > INT_MAX)
     fault("NCCL operations on pieces of 2 GiB or more are not implemented");
   const auto bytes = [&](TransferKind absentIn, TransferKind wholeIn) {

@@ -21,11 +21,14 @@ struct Signature {
   ncclDataType_t type;
   ncclRedOp_t reduction;
   std::size_t count;
-  /// Which graph the operation belongs to, or 0.
+  /// 0, or its number among the captured operations between these parties. Ranks may have different
+  /// numbers of graphs, but each must launch the one that was captured together with the others'.
   int capture = 0;
 
   bool operator==(const Signature &) const = default;
 };
+
+std::size_t sizeOf(ncclDataType_t type);
 
 class Exchange {
 public:

@@ -12,11 +12,14 @@ namespace partita::runtime::emulator {
 struct Machine {
   int gpuCount = 1024;
   int driverVersion = 99'000;
+  int ncclVersion = 99'00'00;
   std::size_t memoryBytes = std::size_t{80} << 30;
   /// The workspace that cuDNN asks for.
   std::int64_t attentionBytesPerHead = 1024;
   /// Counted for tests of which way a call has gone.
   int cudnnRuns = 0, graphLaunches = 0;
+  /// Likewise: NCCL starts a thread for each group, and may register the buffers that it captures.
+  int ncclThreads = 0, ncclAllToAlls = 0, ncclRegistrations = 0;
 };
 
 Machine &machine();

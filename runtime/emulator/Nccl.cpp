@@ -3,14 +3,18 @@
 #include "Exchange.h"
 #include "Graphs.h"
 #include "Machine.h"
+#include "Resources.h"
 #include "Streams.h"
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <list>
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -19,6 +23,8 @@ struct ncclComm {
   MPI_Comm ranks;
   ncclResult_t state = ncclInProgress;
   bool isFinalized = false;
+  /// How many operations have been captured, of each kind and with each peer.
+  std::map<std::pair<partita::runtime::TransferKind, int>, int> captured = {};
 };
 
 namespace partita::runtime::emulator {
@@ -63,6 +69,58 @@ bool advance(Batch &batch) {
   return isDone;
 }
 
+/// A numeric variable. To NCCL, an empty one is unset.
+bool isEnabled(const char *name, bool byDefault) {
+  const char *value = std::getenv(name);
+  return value == nullptr || *value == '\0' ? byDefault : std::strtoll(value, nullptr, 0) != 0;
+}
+
+/// What NCCL makes a kernel wait for, of the one that was called before it on any communicator.
+enum class LaunchOrder : std::uint8_t { None, AfterStart, AfterEnd };
+
+LaunchOrder launchOrder() {
+  if (machine().ncclVersion < NCCL_VERSION(2, 26, 0) ||
+      !isEnabled("NCCL_LAUNCH_ORDER_IMPLICIT", false))
+    return LaunchOrder::None;
+  const int driverWithLaunchEvents = currentCapture() == 0 ? 12'030 : 12'090;
+  return machine().driverVersion >= driverWithLaunchEvents ? LaunchOrder::AfterStart
+                                                           : LaunchOrder::AfterEnd;
+}
+
+/// The point that the next kernel of the same capture, or of none, has to follow.
+struct Turn {
+  cuda::Event event;
+  int capture;
+};
+std::optional<Turn> latestTurn;
+
+void awaitTurn(cudaStream_t stream) {
+  if (latestTurn && latestTurn->capture == currentCapture())
+    cudaStreamWaitEvent(stream, latestTurn->event.get(), cudaEventWaitDefault);
+}
+
+void passTurn(cudaStream_t stream) {
+  latestTurn = Turn{cuda::createEvent(), currentCapture()};
+  cudaEventRecord(latestTurn->event.get(), stream);
+}
+
+/// A GPU may run kernels that nothing orders one at a time, and each rank in another order. That
+/// seldom happens, so it is the lack of order that is reported, and not the deadlock.
+ncclResult_t launch(cudaStream_t stream, std::function<bool()> kernel) {
+  const LaunchOrder order = launchOrder();
+  if (order != LaunchOrder::None)
+    awaitTurn(stream);
+  else if (!followsLatestMark(stream))
+    return refuse(ncclInvalidUsage, "two operations on unordered streams may deadlock");
+  if (order == LaunchOrder::AfterStart)
+    passTurn(stream);
+  enqueue(stream, std::move(kernel));
+  placeMark(stream);
+  if (order == LaunchOrder::AfterEnd)
+    passTurn(stream);
+  return ncclSuccess;
+}
+
 void launchEndedBatches() {
   for (const std::shared_ptr<Batch> &batch : std::exchange(endedBatches, {})) {
     const auto start = [planned = batch, own = std::shared_ptr<Batch>()]() mutable {
@@ -71,8 +129,15 @@ void launchEndedBatches() {
         unfinishedBatches().insert(own = std::make_shared<Batch>(*planned));
       return own->communicator == nullptr || (advance(*own) && unfinishedBatches().erase(own) > 0);
     };
-    enqueue(batch->stream, start);
+    if (const ncclResult_t result = launch(batch->stream, start); result != ncclSuccess)
+      batch->communicator->state = result;
   }
+}
+
+/// The collectives of a communicator are numbered together, and messages by direction and peer.
+int numberCaptured(ncclComm &communicator, TransferKind kind, int peer) {
+  const bool isMessage = kind == TransferKind::Send || kind == TransferKind::Receive;
+  return ++communicator.captured[{isMessage ? kind : TransferKind::AllReduce, peer}];
 }
 
 ncclResult_t post(ncclComm_t communicator, cudaStream_t stream, Signature signature,
@@ -88,7 +153,10 @@ ncclResult_t post(ncclComm_t communicator, cudaStream_t stream, Signature signat
   if (peer < 0 || peer >= size)
     return refuse(ncclInvalidArgument, "the peer is not in the communicator");
 
-  signature.capture = currentCapture();
+  if (currentCapture() != 0) {
+    signature.capture = numberCaptured(*communicator, signature.kind, peer);
+    machine().ncclRegistrations += isEnabled("NCCL_GRAPH_REGISTER", true) ? 1 : 0;
+  }
   auto found = std::ranges::find(openBatches, communicator, &Batch::communicator);
   if (found == openBatches.end())
     found = openBatches.insert(found, std::make_shared<Batch>(Batch{communicator, stream, {}}));
@@ -102,7 +170,7 @@ ncclResult_t post(ncclComm_t communicator, cudaStream_t stream, Signature signat
 }
 
 void requireNoGraphs() {
-  if (hasGraphs())
+  if (hasGraphs() || currentCapture() != 0)
     fault("an NCCL communicator was ended before the graphs that may use it");
 }
 
@@ -121,7 +189,10 @@ std::vector<Member> meet(Rendezvous place, int rankCount, int rank) {
   Member own{rank, 0, 0, {}};
   MPI_Comm_rank(MPI_COMM_WORLD, &own.worldRank);
   cudaGetDevice(&own.gpu);
-  gethostname(own.machineName.data(), own.machineName.size() - 1);
+  if (const char *name = std::getenv("NCCL_HOSTID"))
+    std::strncpy(own.machineName.data(), name, own.machineName.size() - 1);
+  else
+    gethostname(own.machineName.data(), own.machineName.size() - 1);
 
   std::vector<Member> members(rankCount, own);
   const int allBytes = rankCount * static_cast<int>(sizeof own);
@@ -168,6 +239,11 @@ const char *ncclGetErrorString(ncclResult_t result) {
 
 const char *ncclGetLastError(ncclComm_t /*communicator*/) { return lastError.c_str(); }
 
+ncclResult_t ncclGetVersion(int *version) {
+  *version = machine().ncclVersion;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   static int created = 0;
   Rendezvous place{0, ++created};
@@ -197,8 +273,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *communicator, int rankCount, ncc
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *state) {
   *state = communicator->state;
   if (communicator->state == ncclInProgress) {
-    launchEndedBatches();
     communicator->state = ncclSuccess;
+    launchEndedBatches();
   }
   return ncclSuccess;
 }
@@ -224,6 +300,8 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   openBatches.clear();
   endedBatches.clear();
   groupDepth = 0;
+  latestTurn.reset();
+  forgetMarks();
   for (const std::shared_ptr<Batch> &batch : unfinishedBatches())
     if (batch->communicator == communicator)
       batch->communicator = nullptr;
@@ -241,6 +319,7 @@ ncclResult_t ncclGroupEnd() {
     return refuse(ncclInvalidUsage, "no group is open");
   if (--groupDepth > 0 || openBatches.empty())
     return ncclSuccess;
+  ++machine().ncclThreads;
   for (const std::shared_ptr<Batch> &batch : std::exchange(openBatches, {})) {
     batch->communicator->state = ncclInProgress;
     endedBatches.push_back(batch);
@@ -278,3 +357,27 @@ ncclResult_t ncclRecv(void *target, std::size_t count, ncclDataType_t type, int 
   return post(communicator, stream, {TransferKind::Receive, type, ncclSum, count}, nullptr, target,
               peer);
 }
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+/// As in NCCL, a send and a receive for each rank.
+ncclResult_t ncclAlltoAll(const void *source, void *target, std::size_t count, ncclDataType_t type,
+                          ncclComm_t communicator, cudaStream_t stream) {
+  if (machine().ncclVersion < NCCL_VERSION(2, 28, 0))
+    fault("ncclAlltoAll was called, which this version of NCCL lacks");
+  if (communicator == nullptr)
+    return refuse(ncclInvalidArgument, "the communicator is null");
+  ++machine().ncclAllToAlls;
+  int size = 0;
+  MPI_Comm_size(communicator->ranks, &size);
+  ncclResult_t result = ncclSuccess;
+  for (int peer = 0; peer < size && result == ncclSuccess; ++peer) {
+    const std::size_t offset = peer * count * sizeOf(type);
+    result = ncclSend(static_cast<const std::byte *>(source) + offset, count, type, peer,
+                      communicator, stream);
+    if (result == ncclSuccess)
+      result = ncclRecv(static_cast<std::byte *>(target) + offset, count, type, peer, communicator,
+                        stream);
+  }
+  return result;
+}
+#endif

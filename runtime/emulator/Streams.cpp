@@ -14,6 +14,8 @@
 // NOLINTBEGIN(readability-identifier-naming): CUDA's headers declare these two.
 struct CUstream_st {
   std::deque<std::function<bool()>> operations;
+  /// The number of the latest mark that its end follows.
+  std::int64_t mark = 0;
 };
 
 struct CUevent_st {
@@ -21,6 +23,8 @@ struct CUevent_st {
   std::shared_ptr<bool> isReached;
   /// Instead, if the latest record was captured.
   std::optional<partita::runtime::emulator::Frontier> frontier;
+  /// That of the stream, at the latest record.
+  std::int64_t mark = 0;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -28,6 +32,7 @@ namespace partita::runtime::emulator {
 namespace {
 
 std::vector<std::unique_ptr<CUstream_st>> streams;
+std::int64_t latestMark = 0, latestPassedMark = 0;
 
 /// Runs one stream for a while. Long bursts let it overtake the others by far.
 bool advanceInBurst(CUstream_st &stream, const bool &isDone) {
@@ -83,6 +88,14 @@ void enqueueWork(cudaStream_t stream, std::function<void()> work) {
   });
 }
 
+void placeMark(cudaStream_t stream) { stream->mark = ++latestMark; }
+
+bool followsLatestMark(cudaStream_t stream) {
+  return std::max(stream->mark, latestPassedMark) == latestMark;
+}
+
+void forgetMarks() { latestPassedMark = latestMark; }
+
 } // namespace partita::runtime::emulator
 
 using namespace partita::runtime::emulator;
@@ -105,6 +118,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  stream->mark = std::max(stream->mark, event->mark);
   if (event->frontier)
     follow(stream, *event->frontier);
   else if (frontierOf(stream))
@@ -134,6 +148,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  event->mark = stream->mark;
   event->frontier = frontierOf(stream);
   if (event->frontier)
     return cudaSuccess;
@@ -145,5 +160,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const std::shared_ptr<const bool> isReached = latestRecord(event);
   advanceUntil(*isReached);
-  return *isReached ? cudaSuccess : cudaErrorNotReady;
+  if (!*isReached)
+    return cudaErrorNotReady;
+  latestPassedMark = std::max(latestPassedMark, event->mark);
+  return cudaSuccess;
 }

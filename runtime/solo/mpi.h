@@ -27,7 +27,7 @@ constexpr int MPI_THREAD_FUNNELED = 1, MPI_COMM_TYPE_SHARED = 0, MPI_INFO_NULL =
 constexpr int MPI_ERRORS_RETURN = 0;
 constexpr MPI_Comm MPI_COMM_NULL = 0, MPI_COMM_WORLD = 1;
 constexpr MPI_Group MPI_GROUP_NULL = 0, MPI_GROUP_EMPTY = 1;
-constexpr MPI_Op MPI_SUM = 0, MPI_MAX = 1, MPI_MIN = 2;
+constexpr MPI_Op MPI_SUM = 0, MPI_MAX = 1, MPI_MIN = 2, MPI_BAND = 3;
 constexpr MPI_Request MPI_REQUEST_NULL = 0;
 constexpr MPI_Win MPI_WIN_NULL = 0;
 constexpr MPI_Datatype MPI_BYTE = 1, MPI_CHAR = 1, MPI_INT = 4, MPI_DOUBLE = 8, MPI_UINT64_T = 8;

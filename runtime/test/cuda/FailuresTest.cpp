@@ -1,8 +1,15 @@
-// Checks what the device says when the emulated machine, or another rank, lets it down.
+// Checks what the device says when the emulated machine, or another rank, lets it down, and
+// that it steers clear of NCCL's hazards.
 #include "Harness.h"
 #include "Machine.h"
+#include "Queue.h"
+#include "Settings.h"
+#include "partita/runtime/cuda/Launch.h"
 
 #include <fnmatch.h>
+#include <nccl.h>
+
+#include <cstdlib>
 
 namespace partita::runtime::test {
 namespace {
@@ -22,6 +29,47 @@ template <class Body> testing::AssertionResult failsWith(const std::string &patt
   return testing::AssertionResult(fnmatch(("*" + pattern + "*").c_str(), message.c_str(), 0) == 0)
          << message;
 }
+
+/// Gives its scope the usual machine and flags, and none of the variables that a job sets.
+struct FreshStart {
+  FreshStart() { reset(); }
+  ~FreshStart() { reset(); }
+
+  static void reset() {
+    emulator::machine() = {};
+    cuda::settings() = {};
+    for (const char *name :
+         {"NCCL_GRAPH_REGISTER", "NCCL_LAUNCH_ORDER_IMPLICIT", "NCCL_HOSTID", "NCCL_SOCKET_IFNAME"})
+      unsetenv(name);
+  }
+};
+
+/// For pp = 2 by dp = 2. In each step the first stage sends a number, while all ranks sum another.
+class Pipeline {
+public:
+  Job job{2, 2};
+  const int stage = job.world.coordinates()[0];
+  const Array number{job, F32, Numbers{stage == 0 ? 7.0 : 0.0}}, one{job, F32, Numbers{1}},
+      sum{job, F32, 1};
+  const Transfer message{
+      stage == 0 ? Send : Receive, F32, 1, number.at(), number.at(), 1 - stage, {}};
+  const Transfer allReduce{AllReduce, F32, 1, one.at(), sum.at(), Job::alongBoth, Combiner::Add};
+
+  void runSteps(int count) {
+    for (int step = 0; step < count; ++step) {
+      job.device->start(0, {&message, 1});
+      job.device->start(1, {&allReduce, 1});
+      job.device->wait(0);
+      job.device->wait(1);
+      job.device->synchronize();
+    }
+  }
+
+  void expectResults() const {
+    EXPECT_EQ(number.read(), Numbers{7});
+    EXPECT_EQ(sum.read(), Numbers{4});
+  }
+};
 
 TEST(Messages, NoDriver) {
   emulator::machine().driverVersion = 0;
@@ -48,6 +96,162 @@ TEST(FourRanks, TooFewGpus) {
   emulator::machine().gpuCount = 3;
   EXPECT_TRUE(failsWith("the 4 ranks on this machine need one each, and see 3",
                         [] { const Job job(2, 2); }));
+}
+
+TEST(FourRanks, ShareOneGpuOnRequest) {
+  for (const char *interface : {"", "eth7"}) {
+    const FreshStart fresh;
+    emulator::machine().gpuCount = 1;
+    cuda::settings().sharesGpus = true;
+    setenv("NCCL_HOSTID", "the same on all ranks", 1);
+    setenv("NCCL_SOCKET_IFNAME", interface, 1);
+    Pipeline pipeline;
+    pipeline.runSteps(3);
+    pipeline.expectResults();
+    EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), *interface == '\0' ? "lo" : interface);
+  }
+}
+
+TEST(FourRanks, TransfersAreOrderedWhateverNcclOffers) {
+  struct Case {
+    int nccl, driver;
+    const char *implicitOrder;
+  };
+  for (const auto [nccl, driver, implicitOrder] : {Case{2'26'00, CUDART_VERSION, ""},
+                                                   {2'26'00, 99'000, "0"},
+                                                   {2'25'01, 99'000, ""},
+                                                   {2'25'01, 99'000, "1"}}) {
+    const FreshStart fresh;
+    emulator::machine().ncclVersion = nccl;
+    emulator::machine().driverVersion = driver;
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", implicitOrder, 1);
+    Pipeline pipeline;
+    pipeline.runSteps(4);
+    pipeline.expectResults();
+    EXPECT_EQ(emulator::machine().graphLaunches, 3);
+  }
+}
+
+TEST(FourRanks, TransfersOnUnorderedStreamsAreCaught) {
+  for (const int orderedSteps : {0, 1}) {
+    const FreshStart fresh;
+    EXPECT_TRUE(failsWith("unordered streams may deadlock", [&] {
+      Pipeline pipeline;
+      pipeline.runSteps(orderedSteps);
+      // The device goes on counting on NCCL for the order: call by call, or in a capture.
+      unsetenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+      pipeline.runSteps(1);
+    }));
+  }
+}
+
+/// The send follows the collective here, so on one stream the step would never end.
+TEST(FourRanks, AnEarlyReceiveDoesNotHoldACollectiveUp) {
+  const FreshStart fresh;
+  Pipeline pipeline;
+  Device &device = *pipeline.job.device;
+  for (int step = 0; step < 3; ++step) {
+    if (pipeline.stage == 1)
+      device.start(0, {&pipeline.message, 1});
+    device.start(1, {&pipeline.allReduce, 1});
+    device.wait(1);
+    if (pipeline.stage == 0)
+      device.start(0, {&pipeline.message, 1});
+    device.wait(0);
+    device.synchronize();
+  }
+  pipeline.expectResults();
+}
+
+TEST(FourRanks, CapturesRegisterBuffersOnlyOnRequest) {
+  for (const bool isAsked : {false, true}) {
+    const FreshStart fresh;
+    if (isAsked)
+      setenv("NCCL_GRAPH_REGISTER", "1", 1);
+    Pipeline().runSteps(2);
+    EXPECT_EQ(emulator::machine().ncclRegistrations, isAsked ? 2 : 0);
+  }
+}
+
+TEST(FourRanks, ReplayedStepsStartNoThreads) {
+  const FreshStart fresh;
+  Pipeline pipeline;
+  pipeline.runSteps(2);
+  EXPECT_EQ(emulator::machine().ncclThreads, 4);
+  pipeline.runSteps(5);
+  EXPECT_EQ(emulator::machine().ncclThreads, 4);
+}
+
+TEST(FourRanks, AllToAllIsOneCallWhereNcclHasIt) {
+  for (const int version : {2'27'07, 2'28'03}) {
+    const FreshStart fresh;
+    emulator::machine().ncclVersion = version;
+    Job job(1, 4);
+    const double own = job.world.rank();
+    const Array source(job, F32, Numbers{own, 10 + own, 20 + own, 30 + own}), target(job, F32, 4);
+    const Transfer transfer{AllToAll, F32, 1, source.at(), target.at(), Job::alongData, {}};
+    job.device->start(0, {&transfer, 1});
+    EXPECT_EQ(target.read(), (Numbers{10 * own, 10 * own + 1, 10 * own + 2, 10 * own + 3}));
+    EXPECT_EQ(emulator::machine().ncclAllToAlls,
+              std::min(version, NCCL_VERSION_CODE) >= 2'28'00 ? 1 : 0);
+  }
+}
+
+TEST(FourRanks, AStageThatCannotCaptureAStepKeepsTheOthersFromIt) {
+  const FreshStart fresh;
+  Pipeline pipeline;
+  Device &device = *pipeline.job.device;
+  pipeline.runSteps(2);
+  for (const bool isTooLong : {false, true, true}) {
+    device.start(0, {&pipeline.message, 1});
+    device.wait(0);
+    constexpr float one = 1;
+    if (pipeline.stage == 1 && !isTooLong)
+      device.upload(pipeline.one.at(), &one, sizeof one);
+    for (int call = 0; pipeline.stage == 0 && isTooLong && call < 20'000; ++call)
+      device.scan({F32, 1, 1, 1, false}, pipeline.one.at(), pipeline.one.at());
+    device.start(1, {&pipeline.allReduce, 1});
+    device.wait(1);
+    device.synchronize();
+  }
+  EXPECT_EQ(emulator::machine().graphLaunches, 1);
+  pipeline.runSteps(1);
+  EXPECT_EQ(emulator::machine().graphLaunches, 2);
+  pipeline.expectResults();
+}
+
+TEST(FourRanks, StagesMayHaveDifferentNumbersOfGraphs) {
+  const FreshStart fresh;
+  Pipeline pipeline;
+  Transfer withinStage = pipeline.allReduce;
+  withinStage.peers = Job::alongData;
+  for (int step = 0; step < 3; ++step) {
+    if (pipeline.stage == 1) {
+      pipeline.job.device->start(0, {&withinStage, 1});
+      pipeline.job.device->wait(0);
+      pipeline.job.device->synchronize();
+    }
+    pipeline.runSteps(1);
+  }
+  EXPECT_EQ(emulator::machine().graphLaunches, pipeline.stage == 1 ? 4 : 2);
+  pipeline.expectResults();
+}
+
+TEST(FourRanks, RanksThatDisagreeOnAGraphAreCaught) {
+  for (const bool usesOtherGraph : {false, true})
+    EXPECT_TRUE(failsWith("mismatched operations*captured", [&] {
+      Pipeline pipeline;
+      cuda::Queue &queue = cuda::queueOf(*pipeline.job.device);
+      const auto start = [&] { queue.start({&pipeline.allReduce, 1}); };
+      const cuda::Graph first = queue.capture(start), second = queue.capture(start);
+      if (pipeline.stage == 0)
+        queue.replay(first);
+      else if (usesOtherGraph)
+        queue.replay(second);
+      else
+        start();
+      queue.drain();
+    }));
 }
 
 TEST(FourRanks, MismatchedCollectivesAreCaught) {
@@ -84,8 +288,22 @@ TEST(FourRanks, AReadBeforeTheWaitSeesAWrongValue) {
   EXPECT_NE(copies.read(), Numbers(count, 4));
 }
 
+TEST(TwoRanks, AVoteWithAFrozenRankEndsAndNamesIt) {
+  Job job(2, 1, /*timeoutSeconds=*/2);
+  const Array array(job, F32, Numbers{1});
+  const int other = 1 - job.world.rank();
+  const Transfer message{other == 1 ? Send : Receive, F32, 1, array.at(), array.at(), other, {}};
+  job.device->start(0, {&message, 1});
+  if (job.world.rank() == 0)
+    EXPECT_TRUE(failsWith("rank 1 has not answered* for the other stages to begin a step",
+                          [&] { job.device->synchronize(); }));
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 /// Leaves messages unmatched, so it has a job of its own. A buffered send would not wait at all.
 TEST(TwoRanks, ASendToAFrozenRankEndsAndNamesIt) {
+  const FreshStart fresh;
+  cuda::settings().usesGraphs = false;
   Job job(2, 1, /*timeoutSeconds=*/2);
   const Array array(job, F32, Numbers{1});
   if (job.world.rank() == 0) {

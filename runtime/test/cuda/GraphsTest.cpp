@@ -39,6 +39,35 @@ TEST(Graphs, ReplayCopiesAndHostKernelsOnNewData) {
   }
 }
 
+/// Only the first stage can tell the two kinds of step apart, and it has more calls.
+TEST(FourRanks, GraphsReplayAPipeline) {
+  Job job(2, 2);
+  const int stage = job.world.coordinates()[0];
+  const Array counters(job, I64, Numbers{1, 0, 10, 0}), pair(job, I64, Numbers{0, 0});
+  const Scan addFirstToSecond{I64, 1, 2, 1, false};
+  const Transfer sum{AllReduce, I64, 1, pair.at(), pair.at(), Job::alongData, Combiner::Add};
+  std::array<double, 2> counts{};
+  double total = 0;
+  for (const int kind : {0, 0, 0, 1, 0, 1, 1, 0, 1}) {
+    if (stage == 0)
+      job.device->scan(addFirstToSecond, counters.at(2 * kind), counters.at(2 * kind));
+    const Transfer message = stage == 0
+                                 ? Transfer{Send, I64, 1, counters.at(2 * kind + 1), nullptr, 1, {}}
+                                 : Transfer{Receive, I64, 1, nullptr, pair.at(), 0, {}};
+    job.device->start(0, {&message, 1});
+    if (stage == 1)
+      job.device->wait(0);
+    job.device->start(1, {&sum, 1});
+    job.device->wait(1);
+    job.device->scan(addFirstToSecond, pair.at(), pair.at());
+    if (stage == 0)
+      job.device->wait(0);
+    job.device->synchronize();
+    total += 2 * (counts[kind] += kind == 0 ? 1 : 10);
+  }
+  EXPECT_EQ(pair.read()[1], stage == 0 ? 0 : total);
+}
+
 TEST(FourRanks, GraphsReplayCollectives) {
   Job job(1, 4);
   const Array pair(job, I64, Numbers{1, 0});
