@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -103,6 +104,27 @@ def test_slurm_starts_the_last_ranks_as_servers(tmp_path):
     write_script(tmp_path / "bin/srun", f'while [ "$1" != sh ]; do shift; done; {each_rank}')
     said = run("env", f"PATH={tmp_path}/bin:{os.environ['PATH']}", "bash", "-c", script).stdout
     assert said == "worker a b\nworker a b\nserver a b\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--cores-per-rank", 2]])
+def test_slurm_is_asked_for_memory(flags: list[object], tmp_path: Path) -> None:
+    write_script(tmp_path / "train", "")
+    script = partita("launch", "--print=slurm", "--ranks", 2, *flags, tmp_path / "train").stdout
+    assert "#SBATCH --mem=0" in script.splitlines()
+
+
+@pytest.mark.parametrize("program", ["gpt2_train", "a_" * 40])
+def test_each_sagemaker_job_has_a_new_legal_name(
+    program: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
+    write_script(tmp_path / program, "")
+    flags = ["--print=sagemaker", "--ranks", 2, *ACCOUNT, f"./{program}"]
+    names = {json.loads(partita("launch", *flags).stdout)["TrainingJobName"] for _ in range(2)}
+    assert len(names) == 2
+    for name in names:
+        assert re.fullmatch("partita(-[A-Za-z0-9]+)+", name)
+        assert len(name) <= 63
 
 
 def test_a_program_that_cannot_be_launched_is_refused(tmp_path):

@@ -1,6 +1,8 @@
 """Describes a job as a request to SageMaker's CreateTrainingJob, for one instance."""
 
 import re
+import secrets
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from partita.launching.job import Job
 INPUTS = "/opt/ml/input/data/job"
 CHECKPOINTS = "/opt/ml/checkpoints"
 LONGEST_ARGUMENT = 256
+LONGEST_NAME = 63
 LONGEST_RUN_SECONDS = 5 * 24 * 3600
 # Downloaded files are not executable. SageMaker stops a job with SIGTERM, on which mpirun would
 # kill the ranks; on SIGUSR1 they save.
@@ -48,6 +51,13 @@ def without_out(arguments: list[str]) -> list[str]:
     return [word for last, word in pairs if "--out" not in (last, word.partition("=")[0])]
 
 
+def unused_name(job: Job) -> str:
+    """SageMaker refuses a name that the account has used before in the same region."""
+    stem = "-".join(["partita", *re.findall("[A-Za-z0-9]+", Path(job.program).name)])
+    suffix = f"-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+    return stem[: LONGEST_NAME - len(suffix)].rstrip("-") + suffix
+
+
 def sagemaker_request(job: Job, executable: Executable, account: Account) -> dict[str, Any]:
     if executable.cpu_servers:
         raise InputError(
@@ -59,10 +69,9 @@ def sagemaker_request(job: Job, executable: Executable, account: Account) -> dic
     arguments, s3 = without_out(job.arguments), account.s3.rstrip("/")
     check_paths([job.program, *arguments])
     command = [str(job.ranks), f"./{Path(job.program)}", *arguments, "--out", CHECKPOINTS]
-    name = "-".join(["partita", *re.findall("[A-Za-z0-9]+", Path(job.program).name)])
     source = {"S3DataType": "S3Prefix", "S3Uri": f"{s3}/input/"}
     return {
-        "TrainingJobName": name[:63].rstrip("-"),
+        "TrainingJobName": unused_name(job),
         "RoleArn": account.role,
         "AlgorithmSpecification": {
             "TrainingImage": account.image,

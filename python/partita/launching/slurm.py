@@ -23,6 +23,8 @@ def slurm_script(job: Job, executable: Executable, nodes: int) -> str:
         f"ntasks-per-node={per_node}",
         *([f"gpus-per-node={gpus}"] if gpus else []),
         f"cpus-per-task={job.cores_per_rank}" if job.cores_per_rank else "exclusive",
+        # All of a node's memory. Even an exclusive job gets only the cluster's default otherwise.
+        "mem=0",
         f"signal=USR1@{WARNING_SECONDS}",
         *(["requeue", "open-mode=append"] if job.restarts else []),
     ]
