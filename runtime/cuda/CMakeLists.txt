@@ -54,6 +54,7 @@ add_library(partita_runtime_cuda_host OBJECT
   Entry.cpp
   LibraryCalls.cpp
   Multiplier.cpp
+  NcclSetup.cpp
   Offloader.cpp
   Queue.cpp
   Recorder.cpp
