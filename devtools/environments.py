@@ -140,7 +140,7 @@ def all_variables() -> dict[str, str]:
     links = prefix / "partita-bin"
     links.mkdir(exist_ok=True)
     for program in REFERENCE_PROGRAMS:
-        if not (links / program).is_symlink():
+        with contextlib.suppress(FileExistsError):
             (links / program).symlink_to(prefix / "bin" / program)
     prepend(variables, "PATH", links)
     prepend(variables, "PYTHONPATH", ROOT / "python", ROOT)

@@ -44,8 +44,7 @@ Value computeOnView(Operation *op, Operation *view) {
 void widenLast(arith::ExtFOp widen) {
   for (OpOperand &use : llvm::make_early_inc_range(widen->getUses())) {
     Operation *user = use.getOwner();
-    if (!isa<SliceOp, ReshapeOp, GatherOp>(user) &&
-        !(isa<BroadcastOp>(user) && elementsOf(user->getResult(0)) == elementsOf(widen)))
+    if (!isa<SliceOp, ReshapeOp, GatherOp, BroadcastOp>(user))
       continue;
     Value result = user->getResult(0);
     use.set(widen.getIn());

@@ -6,7 +6,6 @@
 
 #include <nvtx3/nvToolsExtCudaRt.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <format>
 #include <limits>
@@ -21,9 +20,6 @@ constexpr Index mostLaunchesAhead = 384, launchesPerMilestone = 64;
 constexpr std::array<const char *, trackCount> trackNames{"compute", "collectives", "messages",
                                                           "to host", "host",        "to device"};
 constexpr const char *computing = "the GPU to compute";
-
-/// cuDNN's workspace may take this share of a GPU.
-constexpr Index workspacesPerGpu = 128;
 
 std::array<Stream, trackCount> createStreams() {
   std::array<Stream, trackCount> streams;
@@ -41,7 +37,6 @@ std::array<Stream, trackCount> createStreams() {
 Queue::Queue(World &world, const Program &program)
     : world(world), streams(createStreams()), forkPoint(createEvent()),
       scratch(allocateOnDevice(workspaceBytes, "the libraries' workspace")),
-      largeScratchBytes(std::max(workspaceBytes, memoryOfGpu() / workspacesPerGpu)),
       communicators(world, program) {}
 
 Queue::~Queue() {
@@ -151,24 +146,6 @@ void Queue::replay(const Graph &graph) {
   mark(Track::Compute, "a step's kernels and transfers (--no-graphs tells which)");
 }
 
-std::byte *Queue::workspace(Index bytes) {
-  if (bytes <= workspaceBytes)
-    return scratch.get();
-  if (!largeScratch) {
-    // An allocation may wait for running kernels, and NCCL's would wait beyond the timeout.
-    drain();
-    largeScratch = allocateOnDevice(largeScratchBytes, "cuDNN's workspace");
-  }
-  return largeScratch.get();
-}
-
-void Queue::note(const std::string &text) {
-  if (world.rank() != 0 || std::ranges::find(notes, text) != notes.end())
-    return;
-  notes.push_back(text);
-  std::fprintf(stderr, "note: %s\n", text.c_str());
-}
-
 void Queue::awaitOldest() {
   Milestone &oldest = pending.front();
   world.waitUntil(oldest.operation, [&] {
@@ -186,7 +163,7 @@ void Queue::awaitOldest() {
 
 cudaStream_t admitLaunch(Queue &queue) { return queue.admitLaunch(); }
 
-void *workspaceOf(Queue &queue) { return queue.workspace(workspaceBytes); }
+void *workspaceOf(Queue &queue) { return queue.workspace(); }
 
 dim3 gridDimensions(Index blocks) {
   if (blocks > std::numeric_limits<int>::max())

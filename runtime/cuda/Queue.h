@@ -46,13 +46,8 @@ public:
   Graph capture(const std::function<void()> &fill);
   void replay(const Graph &graph);
 
-  /// Device memory for one call on the compute stream. The first request for more than
-  /// `workspaceBytes` allocates `mostWorkspace()`.
-  [[nodiscard]] std::byte *workspace(Index bytes);
-  [[nodiscard]] Index mostWorkspace() const { return largeScratchBytes; }
-
-  /// Tells the user, on one rank and once for each text.
-  void note(const std::string &text);
+  /// `workspaceBytes` of device memory, for one call on the compute stream.
+  [[nodiscard]] std::byte *workspace() const { return scratch.get(); }
 
 private:
   struct Milestone {
@@ -70,14 +65,12 @@ private:
   World &world;
   std::array<Stream, trackCount> streams;
   Event forkPoint;
-  DeviceMemory scratch, largeScratch;
-  Index largeScratchBytes;
+  DeviceMemory scratch;
   std::deque<Milestone> pending;
   std::vector<Event> spareEvents;
   Ticket oldestPending = 0;
   Index launches = 0;
   bool isDrained = true, isCapturing = false;
-  std::vector<std::string> notes;
   Communicators communicators;
 };
 

@@ -80,12 +80,6 @@ PinnedMemory allocatePinned(Index bytes) {
   return PinnedMemory(static_cast<std::byte *>(memory));
 }
 
-Index memoryOfGpu() {
-  std::size_t free = 0, total = 0;
-  check(cudaMemGetInfo(&free, &total), "query the GPU's memory");
-  return static_cast<Index>(total);
-}
-
 void requireTensorCores(const char *work) {
   int gpu = 0, major = 0;
   check(cudaGetDevice(&gpu), "query the GPU");

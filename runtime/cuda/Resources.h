@@ -33,12 +33,9 @@ Event createEvent();
 /// `purpose` continues "for ..." in the message that there is too little memory.
 DeviceMemory allocateOnDevice(Index bytes, const char *purpose);
 PinnedMemory allocatePinned(Index bytes);
-Index memoryOfGpu();
 /// Throws unless the GPU has the tensor cores that the plan chose for `work`.
 void requireTensorCores(const char *work);
 
-/// To a multiple of the alignment that allocations have.
-constexpr Index alignUp(Index bytes) { return (bytes + 255) / 256 * 256; }
 /// The largest power of two, up to `most`, that divides all the addresses.
 Index commonAlignment(std::span<const void *const> pointers, Index most);
 

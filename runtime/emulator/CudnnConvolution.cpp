@@ -1,7 +1,7 @@
 // The convolutions of the stand-in for cuDNN, as plain loops.
 #include "CudnnEngine.h"
 #include "Strided.h"
-#include "Versions.h"
+#include "Machine.h"
 
 namespace partita::runtime::cuda {
 namespace {
@@ -88,7 +88,7 @@ Cudnn::Cudnn(std::string_view /*describedGpu*/) {}
 
 Cudnn::~Cudnn() = default;
 
-Index Cudnn::version() { return versions().cudnn; }
+Index Cudnn::version() { return machine().cudnnVersion; }
 
 Engine Cudnn::build(const ConvolutionGraph &graph, Index mostWorkspace) {
   validate(graph);

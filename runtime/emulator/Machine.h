@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <random>
 #include <string_view>
 
@@ -13,9 +12,9 @@ struct Machine {
   int gpuCount = 1024;
   int driverVersion = 99'000;
   int ncclVersion = 99'00'00;
+  int cudnnVersion = 99'00'00;
+  int computeCapability = 90;
   std::size_t memoryBytes = std::size_t{80} << 30;
-  /// The workspace that cuDNN asks for.
-  std::int64_t attentionBytesPerHead = 1024;
   /// Counted for tests of which way a call has gone.
   int cudnnRuns = 0, graphLaunches = 0;
   /// Likewise: NCCL starts a thread for each group, and may register the buffers that it captures.

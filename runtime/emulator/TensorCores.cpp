@@ -2,7 +2,6 @@
 // mma.m16n8k16 and ldmatrix. In both, a lane belongs to a group of four, and holds pairs.
 #include "Intrinsics.h"
 #include "Machine.h"
-#include "Versions.h"
 
 #include <array>
 
@@ -12,7 +11,7 @@ namespace {
 constexpr int lanes = 32;
 
 void requireAmpere() {
-  if (versions().computeCapability < 80)
+  if (machine().computeCapability < 80)
     fault("a tensor-core kernel ran on a GPU that lacks its instructions");
 }
 
@@ -84,6 +83,6 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int /*g
   using namespace partita::runtime::emulator;
   if (attribute != cudaDevAttrComputeCapabilityMajor)
     fault("this attribute of a GPU is not implemented");
-  *value = versions().computeCapability / 10;
+  *value = machine().computeCapability / 10;
   return cudaSuccess;
 }

@@ -2,8 +2,6 @@
 
 import json
 import re
-import shutil
-import sys
 
 import numpy as np
 import onnx
@@ -108,11 +106,3 @@ def test_one_rank_builds_and_trains_without_mpi(make_job, tmp_path):
     lines = (tmp_path / "out/metrics.jsonl").read_text().splitlines()
     losses = [json.loads(line)["loss"] for line in lines]
     np.testing.assert_allclose(losses, job.expected().metric("loss"), rtol=2e-5)
-
-
-@pytest.mark.slow
-def test_the_gpu_check_passes_on_the_emulator(tmp_path):
-    run(ROOT / "dev", "gpu-check", *EMULATED, "-o", tmp_path / "check.tar.gz")
-    shutil.unpack_archive(tmp_path / "check.tar.gz", tmp_path, filter="data")
-    report = run(sys.executable, tmp_path / "gpu-check/check.py").stdout
-    assert re.search(r"^gpt-pipeline +ok", report, re.M), report

@@ -3,7 +3,6 @@
 #include "Machine.h"
 #include "Settings.h"
 #include "Trials.h"
-#include "Versions.h"
 
 namespace partita::runtime::test {
 namespace {
@@ -13,7 +12,7 @@ using enum ElementType;
 class Routes : public testing::Test {
 protected:
   Routes() { machine = {}; }
-  ~Routes() override { machine = {}, cuda::settings() = {}, emulator::versions() = {}; }
+  ~Routes() override { machine = {}, cuda::settings() = {}; }
 
   /// In each of the four passes that `compare` makes.
   int cudnnRunsFor(const Problem &problem) {
@@ -76,7 +75,7 @@ TEST_F(Routes, WhatCudnnCannotBuildIsAnErrorAndNoDetour) {
 }
 
 TEST_F(Routes, AnOlderGpuIsToldOfAtOnce) {
-  emulator::versions().computeCapability = 75;
+  machine.computeCapability = 75;
   EXPECT_TRUE(errorOf(small(Implementation::TensorCoreKernel).call())
                   .starts_with("this program's attention needs compute capability 8.0"));
   EXPECT_EQ(errorOf(small(Implementation::ScalarKernel).call()), "");
@@ -85,7 +84,7 @@ TEST_F(Routes, AnOlderGpuIsToldOfAtOnce) {
 TEST_F(Routes, ACudnnThatCannotBeReplayedIsRefusedOnlyWhereItWouldBe) {
   Problem problem = small(Implementation::Cudnn);
   EXPECT_EQ(errorOf(problem.call()), "");
-  emulator::versions().cudnn = 91500;
+  machine.cudnnVersion = 91500;
   EXPECT_TRUE(errorOf(problem.call()).starts_with("cuDNN 9.15.0 reads freed memory"));
   cuda::settings().usesGraphs = false;
   EXPECT_EQ(errorOf(problem.call()), "");

@@ -1,0 +1,11 @@
+// DEFINE: %{schedule} = partita-opt -form-stages -legalize-layouts -form-kernels -batch-kernels
+// RUN: %decoder-step %residuals | sed 's/^module {/module attributes {exec.target = #exec.target<capability = 80, workspaceBytes = 0, operationsPerByte = 7>} {/' > %t
+// RUN: %{schedule} %t | FileCheck %s
+// RUN: %decoder-step %residuals | %{schedule} | not grep 'batch = .*exec.call\|exec.call.*batch ='
+
+// The squares of all eleven gradients are one batch, and all updates another.
+// CHECK: exec.call @measure.{{.*}}batch = [[SQUARES:[0-9]+]]
+// CHECK-COUNT-10: exec.call @measure.{{.*}}batch = [[SQUARES]]
+// CHECK: exec.call @prepare_update
+// CHECK: exec.call @update.{{.*}}batch = [[UPDATES:[0-9]+]]
+// CHECK-COUNT-10: exec.call @update.{{.*}}batch = [[UPDATES]]
