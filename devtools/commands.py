@@ -23,7 +23,7 @@ usage: ./dev COMMAND
   lint [--fix] [PATH...]   check formatting, clang-tidy, ruff and mypy; --fix formats
   docs [--check]           build, then write the manual's generated pages again
   bench [ARGUMENT...]      build, then measure; see ./dev bench --help
-  gpu-check [-o FILE]      build, then pack a check of the CUDA target for a machine with a GPU
+  gpu-check [ARGUMENT...]  build, then pack a check for a machine with a GPU, or rehearse it
   run COMMAND...           run COMMAND here, with the toolchain, build/bin and PyTorch's
                            python on PATH; builds nothing
 

@@ -1,104 +1,95 @@
-"""Packs the GPU check: emitted sources, expected values, and the script that runs them."""
+"""Packs a check of the CUDA target for a machine with a GPU, and rehearses it without one."""
 
 import argparse
-import json
 import logging
 import shutil
-import subprocess
+import sys
 import tempfile
 import warnings
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
-import torch
+from bench.gpu_check.cases import CASES, EMULATED_CASES, EMULATED_TIMED, TIMED
+from devtools.workspace import BUILD, DevError, announce
 
-from bench.gpu_check.cases import BATCH, CASES, DECAY, MODELS, RATE, STEPS, TOLERANCES, Model
-from bench.gpu_check.gpt import Gpt
-
-HERE = Path(__file__).resolve().parent
-MOST_BYTES = 60_000_000
-# Layers, width, heads, words and positions, and then the batch. The emulator gets a toy.
-TIMED = {"cuda": ((12, 768, 12, 50257, 1024), 8), "cuda-emulated": ((1, 16, 2, 31, 8), 2)}
+# Where an upload may have 64 MiB, this leaves room for the repository.
+MOST_BYTES = 50_000_000
+TARGETS = {"cuda": (TIMED, CASES), "cuda-emulated": (EMULATED_TIMED, EMULATED_CASES)}
 
 
-class Packer:
-    """All programs share one copy of the runtime."""
-
-    def __init__(self, folder: Path, scratch: Path, target: str) -> None:
-        self.folder, self.scratch, self.target = folder, scratch, target
-
-    def emit(self, name: str, model: Path, *flags: object) -> int:
-        """Returns the number of ranks."""
-        emitted, own = self.scratch / f"{name}-source", self.folder / "programs" / name
-        command = ["partita", "compile", model / "model.onnx", *flags, "--target", self.target]
-        command += ["--emit", "source", "--json", "-o", emitted]
-        report = json.loads(subprocess.check_output([str(word) for word in command]))
-        own.mkdir(parents=True)
-        for path in (emitted / "model.cu", emitted / "model.weights", model / "data.safetensors"):
-            shutil.copy(path, own)
-        if not (self.folder / "runtime").exists():
-            shutil.copytree(emitted / "runtime", self.folder / "runtime")
-        return int(report["ranks"])
-
-    def add_cases(self) -> dict[str, Any]:
-        models = {name: build() for name, build in MODELS.items()}
-        for name, model in models.items():
-            model.write(self.scratch / name)
-        expected = {name: model.train() for name, model in models.items()}
-        cases = {}
-        for name, (model_name, precision, strategy) in CASES.items():
-            flags = ["--loss", models[model_name].loss, "--batch", BATCH, "--precision", precision]
-            cases[name] = {
-                "ranks": self.emit(name, self.scratch / model_name, *flags, "--strategy", strategy),
-                "flags": ["--steps", STEPS, "--lr", RATE, "--weight-decay", DECAY, "--no-shuffle"],
-                "expected": expected[model_name],
-                "tolerance": TOLERANCES[precision],
-            }
-        return cases
-
-    def add_timed(self) -> dict[str, Any]:
-        """Its weights are left behind, and drawn when it runs."""
-        sizes, batch = TIMED[self.target]
-        model = self.scratch / "timed"
-        # An optimised export stores the tied embedding twice, and only values could tie it again.
-        Model(Gpt(*sizes), torch.randint(sizes[3], (4 * batch, sizes[4]))).write(
-            model, optimize=False
-        )
-        (model / "model.onnx.data").unlink()
-        flags = ["--loss", "causal-lm", "--batch", batch, "--precision", "bf16"]
-        self.emit("timed", model, *flags, "--strategy", f"micro-batch={batch},recompute=none")
-        return {"sizes": sizes, "batch": batch}
-
-    def pack(self) -> None:
-        contents: dict[str, Any] = {"version": 1, "target": self.target}
-        contents |= {"cases": self.add_cases(), "timed": self.add_timed()}
-        (self.folder / "contents.json").write_text(json.dumps(contents, indent=1))
-        for name in ("check.py", "gpt.py", "CMakeLists.txt"):
-            shutil.copy(HERE / name, self.folder)
-
-
-def main() -> None:
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev gpu-check", description=__doc__)
-    default = HERE.parents[1] / "build" / "gpu-check.tar.gz"
-    parser.add_argument("-o", dest="output", type=Path, default=default, help="the archive")
-    parser.add_argument("--target", choices=TIMED, default="cuda", help="to try the check itself")
+    add = parser.add_argument
+    add("-o", dest="output", type=Path, default=BUILD / "gpu-check.tar.gz", help="the archive")
+    add("--device", default="H100-80GB", help="the GPU to compile for (default: %(default)s)")
+    add("--target", choices=TARGETS, default="cuda", help="cuda-emulated tries the check itself")
+    add("--only", action="append", metavar="GLOB", help="programs to pack; repeatable")
+    add("--rehearse", action="store_true", help="then build and start them as a bare image would")
     options = parser.parse_args()
-    if not options.output.parent.is_dir():
-        parser.error(f"-o: the folder {options.output.parent} does not exist")
+    if not options.output.parent.is_dir() or options.output.is_dir():
+        parser.error(f"-o: {options.output} must be a file in a folder that exists")
+    if options.rehearse and options.target != "cuda":
+        parser.error("--rehearse is for --target cuda; an emulated check runs as it is")
+    names = [name for table in TARGETS[options.target] for name in table]
+    globs = options.only or ["*"]
+    for glob in globs:
+        if not any(fnmatch(name, glob) for name in names):
+            parser.error(f"--only: {glob} matches none of {', '.join(names)}")
+    options.names = [name for name in names if any(fnmatch(name, glob) for glob in globs)]
+    return options
+
+
+def pack(options: argparse.Namespace, scratch: Path) -> list[str]:
+    """Returns the programs that could not be packed, which cost the others nothing."""
+    # These are slow to import, and --help needs neither.
+    import transformers
+
+    from bench.gpu_check.packing import Packer
+
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        Packer(scratch / "gpu-check", scratch, options.target).pack()
-        size = sum(path.stat().st_size for path in (scratch / "gpu-check").rglob("*"))
-        if size > MOST_BYTES:
-            parser.exit(1, f"error: the check takes {size:,} bytes, and may take {MOST_BYTES:,}\n")
-        archive = shutil.make_archive(str(scratch / "packed"), "gztar", scratch, "gpu-check")
-        shutil.move(archive, options.output)
-    print(f"wrote {options.output}, {size / 1e6:.0f} MB when unpacked. On a machine with a GPU:")
-    print(f"  tar xf {options.output.name} && python3 gpu-check/check.py")
+    transformers.logging.disable_progress_bar()
+    packer = Packer(scratch / "gpu_check", scratch, options.target, options.device)
+    timed, cases = TARGETS[options.target]
+    for name in options.names:
+        announce(f"packing {name}")
+        try:
+            if name in timed:
+                packer.add_timed(name, timed[name])
+            else:
+                packer.add_case(name, cases[name])
+        except DevError as error:
+            print(error, file=sys.stderr)
+    if not packer.programs:
+        raise DevError("no program could be packed")
+    packer.finish()
+    archive = Path(shutil.make_archive(str(scratch / "packed"), "gztar", scratch, "gpu_check"))
+    if (size := archive.stat().st_size) > MOST_BYTES:
+        raise DevError(f"the archive has {size:,} bytes, and may have {MOST_BYTES:,}; use --only")
+    shutil.move(archive, options.output)
+    print(f"wrote {options.output}, {size / 1e6:.0f} MB. On a machine with a GPU:")
+    print(f"  tar xf {options.output.name} && python3 -m gpu_check", flush=True)
+    return [name for name in options.names if name not in packer.programs]
+
+
+def main() -> int:
+    options = parse()
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            missing = pack(options, Path(scratch))
+        if options.rehearse:
+            from bench.gpu_check.rehearsing import rehearse
+
+            with tempfile.TemporaryDirectory() as scratch:
+                rehearse(options.output, Path(scratch))
+            print("The rehearsal passed: every program built, started, and found no GPU.")
+        if missing:
+            raise DevError(f"the archive lacks {', '.join(missing)}")
+    except DevError as error:
+        announce(f"error: {error}")
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

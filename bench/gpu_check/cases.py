@@ -1,111 +1,114 @@
-"""The small trainings that a GPU has to reproduce, and what PyTorch makes of them in float64."""
+"""What the GPU check trains and times: models of transformers, each under some plans."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-
-import torch
-from safetensors.torch import save_file
-from torch import nn
-from torch.nn import functional
-from transformers import AutoConfig, AutoModelForCausalLM
-
-from bench.gpu_check.gpt import Gpt, next_token_loss
-
-# Four steps are enough for one to run, one to be captured, and two to be replayed.
-BATCH, STEPS, RATE, DECAY = 4, 4, 1e-3, 0.01
-WORDS, POSITIONS = 509, 64
-TOLERANCES = {"fp32": 2e-4, "bf16": 1e-2, "fp16": 3e-3}
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Model:
-    module: nn.Module
-    inputs: torch.Tensor
-    labels: torch.Tensor | None = None
+    kind: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    task: str = "causal-lm"
+    batch: int = 2
+    # Several tiles of attention, and a ragged last one.
+    positions: int = 200
+    has_dropout: bool = False
+    is_packed: bool = False
 
-    def __post_init__(self) -> None:
-        # The exporter drops zero biases and merges equal ones.
-        for parameter in self.module.parameters():
-            if parameter.ndim == 1:
-                parameter.data += 0.01 * torch.randn_like(parameter)
-
-    @property
-    def loss(self) -> str:
-        return "causal-lm" if self.labels is None else "cross-entropy"
-
-    def write(self, folder: Path, *, optimize: bool = True) -> None:
-        folder.mkdir()
-        labels = {} if self.labels is None else {"labels": self.labels}
-        save_file({"input": self.inputs, **labels}, folder / "data.safetensors")
-        torch.onnx.export(
-            self.module.eval(),
-            (self.inputs[:2],),
-            folder / "model.onnx",
-            input_names=["input"],
-            dynamic_shapes=[{0: "batch"}],
-            optimize=optimize,
-            verbose=False,
-        )
-
-    def train(self) -> dict[str, list[float]]:
-        module = copy.deepcopy(self.module).double()
-        optimizer = torch.optim.AdamW(module.parameters(), lr=RATE, weight_decay=DECAY)
-        metrics: dict[str, list[float]] = {"loss": [], "grad_norm": []}
-        for step, inputs in enumerate(self.inputs.split(BATCH)):
-            if self.labels is None:
-                loss = next_token_loss(module, inputs)
-            else:
-                labels = self.labels.split(BATCH)[step]
-                loss = functional.cross_entropy(module(inputs.double()), labels)
-            optimizer.zero_grad()
-            loss.backward()
-            norm = nn.utils.clip_grad_norm_(module.parameters(), torch.inf)
-            optimizer.step()
-            metrics["loss"].append(loss.item())
-            metrics["grad_norm"].append(norm.item())
-        return metrics
+    def changed(self, **settings: object) -> "Model":
+        return replace(self, settings={**self.settings, **settings})
 
 
-class Llama(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
-        heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-        config = AutoConfig.for_model("llama", vocab_size=WORDS, **sizes, **heads)
-        self.model = AutoModelForCausalLM.from_config(config)
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.model(input_ids=tokens, use_cache=False).logits
-
-
-def language_model(module: nn.Module) -> Model:
-    return Model(module, torch.randint(WORDS, (BATCH * STEPS, POSITIONS)))
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    precision: str = "bf16"
+    strategy: str = "dp=1"
+    # Whether its self-test must show cuDNN at work.
+    uses_cudnn: bool = False
+    # Flags under which it trains once more, besides --no-graphs.
+    routes: tuple[str, ...] = ()
+    sanitizers: tuple[str, ...] = ()
 
 
-def convolutional() -> Model:
-    first = [nn.Conv2d(3, 16, 3, padding=1), nn.Tanh(), nn.MaxPool2d(2)]
-    second = [nn.Conv2d(16, 32, 3, stride=2, padding=1, groups=2), nn.Tanh(), nn.AvgPool2d(2)]
-    module = nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(32 * 4, 10))
-    samples = BATCH * STEPS
-    return Model(module, torch.randn(samples, 3, 16, 16), torch.randint(10, (samples,)))
+# Widths are multiples of 8, as tensor cores need. Weights are large enough that attention is far
+# from uniform, or a wrong score would change little.
+SMALL = {
+    "vocab_size": 256,
+    "hidden_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 256,
+    "initializer_range": 0.08,
+}
+GROUPED = SMALL | {"intermediate_size": 192, "num_key_value_heads": 1, "head_dim": 64}
+GPT = Model("gpt2", SMALL | {"n_inner": 256})
+LLAMA = Model("llama", GROUPED | {"num_attention_heads": 4, "num_key_value_heads": 2})
+WIDE_HEADS = Model("llama", GROUPED | {"head_dim": 128})
+LONG = Model("llama", GROUPED | {"num_hidden_layers": 1}, batch=1, positions=16384)
+MISTRAL = Model("mistral", GROUPED | {"sliding_window": 72})
+BERT = Model("bert", SMALL | {"intermediate_size": 256}, "masked-lm")
+GEMMA = Model("gemma2", GROUPED | {"num_hidden_layers": 1, "head_dim": 256}).changed(
+    attn_logit_softcapping=2.0, layer_types=["full_attention"]
+)
+T5 = Model(
+    "t5",
+    {"vocab_size": 256, "d_model": 128, "d_ff": 256, "num_layers": 1, "num_heads": 2, "d_kv": 64},
+    "seq2seq-lm",
+).changed(feed_forward_proj="gated-gelu")
+MIXTRAL = Model("mixtral", GROUPED | {"num_hidden_layers": 1, "num_local_experts": 4})
+IMAGES = {"image_size": 32, "hidden_sizes": [32, 64], "depths": [1, 1], "num_labels": 10}
+RESNET = Model("resnet", IMAGES | {"embedding_size": 16}, "image-classification", batch=8)
+CONVNEXT = replace(RESNET, kind="convnext", settings=IMAGES).changed(
+    num_stages=2, layer_scale_init_value=0.5
+)
 
-
-MODELS: dict[str, Callable[[], Model]] = {
-    "gpt": lambda: language_model(Gpt(2, 128, 2, WORDS, POSITIONS)),
-    "llama": lambda: language_model(Llama()),
-    "convolutional": convolutional,
+EVERY_ROUTE = ("no-cudnn", "atomics")
+BOTH_SANITIZERS = ("memcheck", "racecheck")
+CASES = {
+    "gpt": Case(GPT, uses_cudnn=True, routes=EVERY_ROUTE, sanitizers=("memcheck",)),
+    "llama": Case(WIDE_HEADS, strategy="dp=1,recompute=full", uses_cudnn=True, routes=EVERY_ROUTE),
+    "fp32": Case(GPT, "fp32", routes=("tf32",), sanitizers=("racecheck",)),
+    "fp16": Case(LLAMA, "fp16", uses_cudnn=True, routes=EVERY_ROUTE),
+    "offload": Case(GPT, "fp32", "dp=1,offload=optimizer"),
+    "dropout": Case(replace(GPT, has_dropout=True), sanitizers=BOTH_SANITIZERS),
+    "packing": Case(replace(WIDE_HEADS, is_packed=True), routes=("no-cudnn",)),
+    "window": Case(MISTRAL, routes=("no-cudnn",)),
+    "padding": Case(BERT, routes=("no-cudnn",)),
+    "soft-cap": Case(GEMMA, sanitizers=("memcheck",)),
+    "trained-bias": Case(T5),
+    "experts": Case(MIXTRAL, sanitizers=BOTH_SANITIZERS),
+    "odd-vocabulary": Case(GPT.changed(vocab_size=509), sanitizers=("memcheck",)),
+    "long": Case(LONG, routes=EVERY_ROUTE),
+    "resnet": Case(RESNET, "fp32", uses_cudnn=True, routes=("no-cudnn",), sanitizers=("memcheck",)),
+    "convnext": Case(CONVNEXT, uses_cudnn=True, routes=("no-cudnn",)),
+    "zero": Case(GPT, strategy="dp=2,zero=3", uses_cudnn=True),
+    "tensor-parallel": Case(LLAMA, strategy="tp=2,sp=1", uses_cudnn=True),
+    "pipeline": Case(GPT, "fp32", "pp=2,micro-batch=1"),
 }
 
-# By name: the model, the precision and the strategy.
-CASES = {
-    "gpt-fp32": ("gpt", "fp32", "dp=1"),
-    "gpt-bf16": ("gpt", "bf16", "dp=1"),
-    "gpt-offload": ("gpt", "fp32", "dp=1,offload=optimizer"),
-    "llama-bf16": ("llama", "bf16", "dp=1,recompute=full"),
-    "convolutional": ("convolutional", "fp32", "dp=1"),
-    "gpt-zero": ("gpt", "bf16", "dp=2,zero=3"),
-    "llama-tensor": ("llama", "bf16", "tp=2,sp=1"),
-    "gpt-pipeline": ("gpt", "fp32", "pp=2,micro-batch=1"),
+# The defaults of GPT2Config are those of openai-community/gpt2, and this Llama has 3.2-1B's sizes.
+GPT2_124M = Model("gpt2", batch=16, positions=1024)
+LLAMA_1B = Model("llama", batch=4, positions=2048).changed(
+    vocab_size=128256,
+    hidden_size=2048,
+    intermediate_size=8192,
+    num_hidden_layers=16,
+    num_attention_heads=32,
+    num_key_value_heads=8,
+    tie_word_embeddings=True,
+)
+TIMED = {
+    "gpt2-124m": Case(
+        GPT2_124M.changed(attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0), uses_cudnn=True
+    ),
+    "llama-1b": Case(LLAMA_1B, uses_cudnn=True),
+    "gpt2-124m-dropout": Case(replace(GPT2_124M, has_dropout=True)),
+}
+
+# The emulator would take hours over the large ones.
+EMULATED_CASES = CASES | {"long": replace(CASES["long"], model=replace(LONG, positions=520))}
+EMULATED_TIMED = {
+    "toy": Case(replace(LLAMA, positions=16).changed(num_hidden_layers=1), uses_cudnn=True)
 }
