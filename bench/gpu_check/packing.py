@@ -112,7 +112,9 @@ class Packer:
 
     def finish(self) -> None:
         pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", "--quiet"]
-        require([*pip, "--root-user-action=ignore", "--target", self.folder / "mpi", MPI])
+        # With --target, pip would leave out the wheel's lib/.
+        pip += ["--root-user-action=ignore", "--ignore-installed", "--no-warn-script-location"]
+        require([*pip, "--prefix", self.folder / "mpi", MPI])
         contents = {"version": 1, "id": uuid.uuid4().hex[:8], "programs": self.programs}
         contents |= {"target": self.target, "device": self.device}
         (self.folder / "contents.json").write_text(json.dumps(contents, indent=1))

@@ -4,10 +4,12 @@
 # The linker finds this in its sysroot, where CMake may not look.
 set(CUDAToolkit_rt_LIBRARY rt)
 find_package(CUDAToolkit 12 QUIET GLOBAL)
-if(NOT CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
-  # CMake knows a toolkit by its libcudart.so, which one from pip lacks.
-  cmake_path(GET CUDAToolkit_NVCC_EXECUTABLE PARENT_PATH nvccFolder)
-  find_library(CUDA_CUDART libcudart.so.${CUDAToolkit_VERSION_MAJOR} HINTS "${nvccFolder}/../lib")
+if(NOT CUDAToolkit_FOUND AND CUDAToolkit_VERSION_MAJOR)
+  # CMake has seen an nvcc, but knows a toolkit by its libcudart.so, which one from pip lacks.
+  find_program(nvccPath nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT PATH_SUFFIXES bin NO_CACHE)
+  cmake_path(GET nvccPath PARENT_PATH nvccFolder)
+  find_library(CUDA_CUDART libcudart.so.${CUDAToolkit_VERSION_MAJOR} PATHS "${nvccFolder}/../lib"
+    NO_DEFAULT_PATH)
   find_package(CUDAToolkit 12 QUIET GLOBAL)
 endif()
 if(NOT CUDAToolkit_FOUND)

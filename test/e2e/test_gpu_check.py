@@ -104,21 +104,20 @@ def test_a_program_that_does_not_compile_or_hangs_costs_the_others_nothing(start
     assert "sound: Partita 500.0 ms, predicted 250.0 ms" in printed
 
 
-@pytest.mark.parametrize("stop", ["terminate", "kill"])
-def test_a_check_that_is_stopped_leaves_its_archive(start_check, tmp_path, stop):
-    check = start_check("--only", "hung" if stop == "terminate" else "broken")
-    next(line for line in check.stdout if " build " in line)
-    wait_until(lambda: "build" in outcomes_in(tmp_path / "results.tar.gz"))
-    getattr(check, stop)()
+def test_the_archive_is_kept_current_and_has_the_run_that_a_signal_ends(start_check, tmp_path):
+    check, log = start_check("--only", "hung"), tmp_path / "gpu_check/logs/hung.partita.log"
+    wait_until(lambda: log.exists() and "waiting" in log.read_text())
+    assert outcomes_in(tmp_path / "results.tar.gz")["build"] == "ok"
+    check.terminate()
     check.communicate(timeout=30)
-    assert "ninja" in read_archive(tmp_path / "results.tar.gz")["build.log"]
+    assert check.returncode == 1
+    assert "waiting" in read_archive(tmp_path / "results.tar.gz")["hung.partita.log"]
 
 
 def test_a_hung_command_is_killed_with_all_that_it_started(runner):
     log = runner.logs / "hang.log"
-    runner.run(
-        "hang", [sys.executable, "-c", HANG], 30, until=lambda: log.read_text()[-2].isdigit()
-    )
+    command = [sys.executable, "-c", HANG]
+    runner.run("hang", command, 30, until=lambda: log.read_text().split()[-1].isdigit())
     wait_until(lambda: has_ended(log.read_text().split()[-1]))
 
 

@@ -15,7 +15,7 @@ from .running import Failure, Skipped
 # Enough for one step to run, one to be captured, and two to be replayed.
 STEPS = 4
 SAMPLED_ELEMENTS = 1024
-MOMENT_SUFFIX = "#exp_avg"
+MOMENT_SUFFIX = ".exp_avg"
 METRICS = ("loss", "grad_norm")
 
 # Each step's metrics, and under each weight's name a sample of its first moment in AdamW. That is a

@@ -19,6 +19,7 @@ MPI_VARIABLES = {
     "OMPI_MCA_btl": "self,sm",
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
+NCCL_VARIABLES = {"NCCL_DEBUG": "WARN", "NCCL_SOCKET_IFNAME": "lo"}
 MPI_PROBE = """import ctypes, sys
 mpi = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
 sys.exit(mpi.MPI_Init(None, None) or mpi.MPI_Finalize())"""
@@ -124,7 +125,7 @@ class Programs:
             command = [*self.mpirun(ranks), *command, "--timeout", seconds / 3]
             if not self.is_emulated and len(self.capabilities) < ranks:
                 command.append("--share-gpus")
-        variables = {**MPI_VARIABLES, "NCCL_DEBUG": "WARN", **(variables or {})}
+        variables = {**MPI_VARIABLES, **NCCL_VARIABLES, **(variables or {})}
         return self.runner.run(check, command, seconds, variables, until)
 
     def training_flags(self, check: str, name: str) -> list[object]:

@@ -50,7 +50,9 @@ def read_clipped(path: Path) -> bytes:
 
 def gist(log: str) -> str:
     """The first line that reports an error, or else the last line."""
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    # CMake gives its reason on the next line.
+    log = re.sub(r"CMake Error.*:\n *", "CMake error: ", log)
+    lines = [line.strip() for line in log.splitlines() if re.search(r"\w", line)]
     errors = (line for line in lines if re.search(r"\berror\b.*:|Error:|^FAILED +rank", line))
     return next(errors, lines[-1] if lines else "no output")[:240]
 

@@ -94,7 +94,12 @@ def time_partita(programs: Programs, name: str, route: str = "") -> bool:
 
 def time_pytorch(programs: Programs, name: str, mode: str) -> None:
     with programs.runner.check(check := f"{name}.{mode}") as remarks:
-        run_pytorch(programs, check, name, mode)
+        try:
+            run_pytorch(programs, check, name, mode)
+        except Failure:
+            # The profile comes last, and its failure must not cost the time.
+            if len(read_metrics(programs.scratch / check)) < STEPS:
+                raise
         remarks.append(note_step(programs, name, mode))
         if not programs.is_emulated:
             remarks.append(note_profile(programs, check, programs.scratch / check / "kernels.tsv"))
