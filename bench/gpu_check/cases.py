@@ -110,5 +110,8 @@ TIMED = {
 # The emulator would take hours over the large ones.
 EMULATED_CASES = CASES | {"long": replace(CASES["long"], model=replace(LONG, positions=520))}
 EMULATED_TIMED = {
-    "toy": Case(replace(LLAMA, positions=16).changed(num_hidden_layers=1), uses_cudnn=True)
+    "toy": Case(
+        replace(LLAMA, positions=16).changed(num_hidden_layers=1, initializer_range=0.02),
+        uses_cudnn=True,
+    )
 }

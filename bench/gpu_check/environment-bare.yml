@@ -5,6 +5,7 @@ channels:
 dependencies:
   - gcc=13
   - gxx=13
+  - binutils
   - cmake
   - ninja
   - python=3.12

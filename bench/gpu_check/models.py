@@ -49,11 +49,23 @@ def size_flags(model: Model) -> list[object]:
     return ["--loss", TASKS[model.task].loss, "--batch", model.batch, *sizes]
 
 
+def route_by_token(mixtral: Any) -> None:
+    """Gives each token clear favourites, as rounding would settle a near tie either way."""
+    (layer,) = mixtral.layers
+    router, table = layer.mlp.gate.weight.data, mixtral.embed_tokens.weight.data
+    experts = len(router)
+    table[:, :experts] = torch.rand(len(table), experts).argsort() / 2 - 1
+    layer.self_attn.o_proj.weight.data[:experts] = 0
+    router.copy_(torch.eye(*router.shape))
+
+
 def save_weights(model: Model, config: Any, folder: Path) -> None:
     module = auto_class(TASKS[model.task]).from_config(config)
     for parameter in module.parameters():
         # A zero bias hides a fault, and values of 16 bits halve the archive.
         parameter.data = (parameter + 0.02 * torch.randn_like(parameter)).bfloat16().float()
+    if model.kind == "mixtral":
+        route_by_token(module.model)
     module.save_pretrained(folder)
 
 

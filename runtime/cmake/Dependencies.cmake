@@ -41,4 +41,11 @@ endif()
 # The folders that hold these headers, for the compiler to copy from.
 find_path(PARTITA_CLI11_DIR CLI/CLI.hpp HINTS "${thirdParty}" REQUIRED)
 find_path(PARTITA_JSON_DIR nlohmann/json.hpp HINTS "${thirdParty}" REQUIRED)
-find_path(PARTITA_CUDNN_FRONTEND_DIR cudnn_frontend.h HINTS "${thirdParty}" PATH_SUFFIXES include)
+
+# One of the frontend's headers reaches another through ../include, so their folder needs that name.
+set(frontend "${PROJECT_BINARY_DIR}/cudnn_frontend/include")
+if(EXISTS "${thirdParty}/cudnn_frontend.h")
+  file(GLOB frontendHeaders "${thirdParty}/cudnn_*")
+  file(COPY ${frontendHeaders} DESTINATION "${frontend}")
+endif()
+find_path(PARTITA_CUDNN_FRONTEND_DIR cudnn_frontend.h HINTS "${frontend}" PATH_SUFFIXES include)

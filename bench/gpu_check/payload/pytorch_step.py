@@ -1,6 +1,7 @@
 """Times a bf16 training step of a transformers model in PyTorch, and records its kernels."""
 
 import argparse
+import itertools
 import json
 import time
 from collections.abc import Callable
@@ -63,10 +64,11 @@ def main() -> None:
     model = build_model(options.model, options.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, fused=True)
     loss_of = torch.compile(next_token_loss) if options.compile else next_token_loss
-    batch = load_file(options.model / "data.safetensors")["input_ids"][: options.batch]
+    tokens = load_file(options.model / "data.safetensors")["input_ids"]
+    batches = itertools.cycle(tokens.split(options.batch))
 
     def step() -> float:
-        loss = loss_of(model, batch.to(options.device))
+        loss = loss_of(model, next(batches).to(options.device))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), options.clip)
         optimizer.step()

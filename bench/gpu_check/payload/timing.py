@@ -29,11 +29,13 @@ def run_partita(
     variables: Mapping[str, str] | None = None,
 ) -> None:
     """Kills the program after its steps, as it would end with a checkpoint of many gigabytes."""
-    endless = ["--init", "--steps", 10**6, "--save-every", 0, "--on-corruption", "warn"]
+    endless = ["--steps", 10**6, "--save-every", 0, "--on-corruption", "warn"]
+    # As in PyTorch's run, so that the losses can be compared by eye.
+    start = ["--init", "--init-std", 0.02, "--no-shuffle"]
     programs.launch(
         check,
         name,
-        [*programs.training_flags(check, name), *endless, *flags],
+        [*programs.training_flags(check, name), *start, *endless, *flags],
         variables=variables,
         patience=PATIENCE,
         until=lambda: len(read_metrics(programs.scratch / check)) >= STEPS,
