@@ -56,6 +56,7 @@ T5 = Model(
     "t5",
     {"vocab_size": 256, "d_model": 128, "d_ff": 256, "num_layers": 1, "num_heads": 2, "d_kv": 64},
     "seq2seq-lm",
+    positions=72,
 ).changed(feed_forward_proj="gated-gelu")
 MIXTRAL = Model("mixtral", GROUPED | {"num_hidden_layers": 1, "num_local_experts": 4})
 IMAGES = {"image_size": 32, "hidden_sizes": [32, 64], "depths": [1, 1], "num_labels": 10}
