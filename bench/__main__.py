@@ -2,10 +2,16 @@
 
 import sys
 
-from bench import inference, planner, scaling, sync, training
+from bench import inference, planner, scaling, sync, traffic, training
 from partita import PartitaError
 
-NAMED = {"inference": inference, "planner": planner, "scaling": scaling, "sync": sync}
+NAMED = {
+    "inference": inference,
+    "planner": planner,
+    "scaling": scaling,
+    "sync": sync,
+    "traffic": traffic,
+}
 
 try:
     if sys.argv[1:] and sys.argv[1] in NAMED:

@@ -143,13 +143,21 @@ func::FuncOp copyForwardPass(func::FuncOp model, SymbolTable &symbols) {
   Builder b = Builder::atEnd(copy);
   IRMapping values;
   DenseMap<StringRef, func::FuncOp> blocks;
+  CallOp last;
   for (CallOp call : model.getOps<CallOp>()) {
     if (call.getPhase() != Phase::Forward)
       continue;
     func::FuncOp &block = blocks[call.getCallee()];
     if (!block)
       block = splitOffCounting(symbols.lookup<func::FuncOp>(call.getCallee()), symbols);
-    cast<CallOp>(b.clone(*call, values)).setCallee(block.getSymName());
+    last = cast<CallOp>(b.clone(*call, values));
+    last.setCallee(block.getSymName());
+  }
+  // The last block's results serve the backward pass, and may include the gradient of the logits.
+  if (auto block = symbols.lookup<func::FuncOp>(last.getCallee()); callsOf(block).size() == 1) {
+    setResults(block, {});
+    eraseDeadOps(block);
+    replaceCall(last, block, last.getArguments(), SmallVector<int64_t>(last.getNumResults(), -1));
   }
   return copy;
 }

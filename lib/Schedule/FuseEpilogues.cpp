@@ -4,6 +4,8 @@
 #include "partita/Schedule/Passes.h"
 #include "partita/runtime/Implementations.h"
 
+#include "llvm/ADT/SetVector.h"
+
 using namespace mlir;
 using partita::exec::Activation;
 using partita::exec::GemmOp;
@@ -36,42 +38,61 @@ ReadOp readBehind(Value scalar) {
   return (widen ? widen.getIn() : scalar).getDefiningOp<ReadOp>();
 }
 
+/// Whether the kernel's writes depend on `source` only by way of `value`.
+bool leadsOnlyTo(ReadOp source, Value value) {
+  llvm::SetVector<Operation *> reached;
+  reached.insert(source);
+  for (size_t next = 0; next < reached.size(); ++next)
+    if (reached[next] != value.getDefiningOp())
+      reached.insert_range(reached[next]->getUsers());
+  return llvm::none_of(reached, llvm::IsaPred<WriteOp>);
+}
+
 /// One product, and the first kernel that reads it.
 class EpilogueFuser {
 public:
   EpilogueFuser(GemmOp gemm, KernelOp kernel) : gemm(gemm), kernel(kernel) {}
 
   void run() {
+    const auto reads = llvm::filter_to_vector(kernel.getOps<ReadOp>(), [&](ReadOp read) {
+      return exec::bufferOf(read.getView()) == exec::bufferOf(gemm.getC());
+    });
+    if (reads.size() != 1)
+      return;
+    product = reads[0];
+    walk = Layout::of(product.getView());
+    if (llvm::is_contained(walk.collapsed().strides, 0) || !isLikeResult(product.getView()) ||
+        ShapedType::getNumElements(walk.shape) != resultType().getNumElements())
+      return;
     for (const arith::AddFOp sum : llvm::to_vector(kernel.getOps<arith::AddFOp>()))
-      if (!gemm.getBias() && (fuseBias(sum, 0) || fuseBias(sum, 1)))
+      if (fuseBias(sum, 0) || fuseBias(sum, 1))
         break;
-    if (llvm::hasSingleElement(kernel.getOps<WriteOp>()))
-      fuseActivation(*kernel.getOps<WriteOp>().begin());
+    for (const WriteOp write : llvm::to_vector(kernel.getOps<WriteOp>()))
+      if (isFreshTarget(write) && (fuseGelu(write) || fuseGeluGradient(write)))
+        break;
     if (kernel.getOps<WriteOp>().empty())
-      kernel.erase();
+      return kernel.erase();
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*kernel.getBody())))
+      if (isOpTriviallyDead(&op))
+        op.erase();
   }
 
 private:
   [[nodiscard]] MemRefType resultType() { return viewType(gemm.getC()); }
 
-  /// Whether the kernel walks a view as the product's result is laid out.
+  /// Whether the kernel walks a view as it walks the product.
   bool isLikeResult(Value view) {
-    return Layout::of(view).isDense() && exec::alignmentOf(view) % runtime::halvesPerVector == 0 &&
-           viewType(view).getNumElements() == resultType().getNumElements() &&
+    return Layout::of(view).strides == walk.strides &&
+           exec::alignmentOf(view) % runtime::halvesPerVector == 0 &&
            viewType(view).getElementType() == resultType().getElementType();
   }
 
-  bool readsResult(ReadOp read) {
-    return read && exec::bufferOf(read.getView()) == exec::bufferOf(gemm.getC()) &&
-           isLikeResult(read.getView());
-  }
-
-  /// Whether nothing but this read needs the product as it is now.
-  bool isOnlyReader(ReadOp read) {
+  /// Whether nothing but the kernel needs the product as it is now.
+  bool isOnlyReader() {
     const Value buffer = exec::bufferOf(gemm.getC());
     return buffer.getDefiningOp<exec::AllocOp>() &&
            llvm::all_of(usersOf(buffer),
-                        [&](Operation *user) { return user == gemm || user == read; });
+                        [&](Operation *user) { return user == gemm || user == product; });
   }
 
   /// A state may still be read between the product and the kernel, but nothing else that is
@@ -90,62 +111,72 @@ private:
         {graph::Shape(shape), graph::rowMajorStrides(shape), Layout::of(view).offset});
   }
 
+  /// The product becomes what `write` stored, and the kernel reads that from there.
+  void takeOver(WriteOp write) {
+    gemm.getCMutable().set(viewAs(write.getView(), resultType().getShape()));
+    product.getViewMutable().set(write.getView());
+    if (write.getValue() != product)
+      write.getValue().replaceAllUsesWith(product);
+    write.erase();
+  }
+
   bool fuseBias(arith::AddFOp sum, unsigned side) {
     const Value term = sum->getOperand(side);
-    ReadOp product = readBehind(term), bias = readBehind(sum->getOperand(1 - side));
-    if (!readsResult(product) || !isOnlyReader(product) || !term.hasOneUse() ||
-        !product->hasOneUse() || !bias)
+    ReadOp bias = readBehind(sum->getOperand(1 - side));
+    if (readBehind(term) != product || !bias || !walk.isDense() || !isOnlyReader())
       return false;
-    const Layout walk = Layout::of(bias.getView()).collapsed();
+    const Layout repeated = Layout::of(bias.getView()).collapsed();
     // The library rounds the sum, so the program must have done that too.
     Value biased = sum.getType() == product.getType() ? sum.getResult()
                    : sum->hasOneUse() && isa<arith::TruncFOp>(*sum->user_begin())
                        ? sum->user_begin()->getResult(0)
                        : Value();
     if (!biased || biased.getType() != product.getType() || bias.getType() != product.getType() ||
-        ArrayRef(walk.shape) != resultType().getShape() || walk.strides != graph::Shape{0, 1} ||
+        !term.hasOneUse() || !product->hasOneUse() ||
+        ArrayRef(repeated.shape) != resultType().getShape() ||
+        repeated.strides != graph::Shape{0, 1} ||
         exec::alignmentOf(bias.getView()) % runtime::halvesPerVector != 0)
       return false;
 
-    gemm.getBiasMutable().assign(viewAs(bias.getView(), walk.shape.back()));
+    gemm.getBiasMutable().assign(viewAs(bias.getView(), repeated.shape.back()));
     biased.replaceAllUsesWith(product);
-    for (Operation *user : llvm::to_vector(product->getUsers()))
+    for (Operation *user : product->getUsers())
       if (auto write = dyn_cast<WriteOp>(user); write && isFreshTarget(write)) {
-        gemm.getCMutable().set(viewAs(write.getView(), resultType().getShape()));
-        product.getViewMutable().set(write.getView());
-        write.erase();
+        takeOver(write);
         break;
       }
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*kernel.getBody())))
-      if (isOpTriviallyDead(&op))
-        op.erase();
     return true;
   }
 
-  void fuseActivation(WriteOp write) {
-    SmallVector<ReadOp> reads = llvm::to_vector(kernel.getOps<ReadOp>());
-    llvm::stable_sort(reads, [&](ReadOp a, ReadOp b) { return readsResult(a) > readsResult(b); });
-    if (reads.empty() || !readsResult(reads[0]) || !isFreshTarget(write))
-      return;
-    const ArrayRef<int64_t> shape = resultType().getShape();
-    if (reads.size() == 1 && isGelu(write.getValue(), reads[0])) {
-      if (!isOnlyReader(reads[0]))
-        gemm.getPreActivationMutable().assign(gemm.getC());
-      gemm.setActivation(Activation::Gelu);
-    } else if (reads.size() == 2 && !gemm.getBias() && isOnlyReader(reads[0]) &&
-               isLikeResult(reads[1].getView()) &&
-               isGeluGradient(write.getValue(), reads[1], reads[0])) {
-      gemm.getPreActivationMutable().assign(viewAs(reads[1].getView(), shape));
-      gemm.setActivation(Activation::GeluGradient);
-    } else {
-      return;
-    }
-    gemm.getCMutable().set(viewAs(write.getView(), shape));
-    write.erase();
+  bool fuseGelu(WriteOp write) {
+    if (!isGelu(write.getValue(), product) || !leadsOnlyTo(product, write.getValue()))
+      return false;
+    if (!isOnlyReader())
+      gemm.getPreActivationMutable().assign(gemm.getC());
+    gemm.setActivation(Activation::Gelu);
+    takeOver(write);
+    return true;
+  }
+
+  bool fuseGeluGradient(WriteOp write) {
+    auto reads = kernel.getOps<ReadOp>();
+    const auto input = llvm::find_if(reads, [&](ReadOp read) {
+      return read != product && isLikeResult(read.getView()) &&
+             isGeluGradient(write.getValue(), read, product);
+    });
+    if (input == reads.end() || gemm.getBias() || !isOnlyReader() ||
+        !leadsOnlyTo(product, write.getValue()))
+      return false;
+    gemm.getPreActivationMutable().assign(viewAs((*input).getView(), resultType().getShape()));
+    gemm.setActivation(Activation::GeluGradient);
+    takeOver(write);
+    return true;
   }
 
   GemmOp gemm;
   KernelOp kernel;
+  ReadOp product;
+  Layout walk;
 };
 
 bool takesEpilogue(GemmOp gemm) {
@@ -157,12 +188,22 @@ bool takesEpilogue(GemmOp gemm) {
          result.getNumElements() == viewType(exec::bufferOf(gemm.getC())).getNumElements();
 }
 
-/// Null unless the product can wait until then. A transfer might overwrite its operands meanwhile.
+Attribute stateOf(Value buffer) {
+  auto state = buffer.getDefiningOp<exec::StateOp>();
+  return state ? state.getStateAttr() : Attribute();
+}
+
+/// Null unless the product can wait until then, with nothing between that might change an operand.
 KernelOp firstReaderOf(GemmOp gemm) {
+  const auto isOperandState = [&](Value buffer) {
+    return stateOf(buffer) &&
+           llvm::is_contained(llvm::map_to_vector(exec::buffersOf(gemm), stateOf), stateOf(buffer));
+  };
   for (Operation *op = gemm->getNextNode(); !isa<func::ReturnOp>(op); op = op->getNextNode()) {
-    if (llvm::is_contained(exec::buffersOf(op), exec::bufferOf(gemm.getC())))
+    const SmallVector<Value> buffers = exec::buffersOf(op);
+    if (llvm::is_contained(buffers, exec::bufferOf(gemm.getC())))
       return dyn_cast<KernelOp>(op);
-    if (isa<exec::StartOp, exec::CallOp, KernelOp>(op))
+    if (isa<exec::StartOp, exec::CallOp, KernelOp>(op) || llvm::any_of(buffers, isOperandState))
       break;
   }
   return {};

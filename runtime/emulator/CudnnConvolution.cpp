@@ -1,7 +1,7 @@
 // The convolutions of the stand-in for cuDNN, as plain loops.
 #include "CudnnEngine.h"
-#include "Strided.h"
 #include "Machine.h"
+#include "Strided.h"
 
 namespace partita::runtime::cuda {
 namespace {

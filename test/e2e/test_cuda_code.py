@@ -61,7 +61,7 @@ def test_kernels_move_vectors_and_do_not_spill(make_job, tmp_path, name, archite
 
     kernels = list(kernels_of(source.read_text(), ptx.read_text()))
     spills = re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", report)
-    assert len(spills) >= len(kernels)
+    assert len(spills) >= ptx.read_text().count(".entry ") > 0
     assert set(spills) == {("0", "0")}
     assert not re.search(r"\b(atom|red)\.", ptx.read_text())
 

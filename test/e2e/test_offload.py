@@ -28,7 +28,9 @@ def test_master_weights_on_the_host_train_as_on_the_device(make_job):
     assert_same_training(there, here)
 
 
-def plan(job, *flags, batch=8):
+def plan(job, pins="", *flags, batch=8):
+    """With plain attention, as cuDNN's workspace would be most of so small a model's memory."""
+    flags = ["--strategy", f"attention=plain,{pins}".rstrip(","), *flags]
     common = [*job.training_flags(batch=batch), "--precision", "bf16", "--cluster", "1xA100-80GB"]
     return partita_json("plan", job.model, *common, *flags)
 
@@ -36,9 +38,7 @@ def plan(job, *flags, batch=8):
 @pytest.mark.parametrize(("kind", "share"), [("optimizer", 0.0), ("activations", 0.8)])
 def test_what_is_offloaded_moves_to_the_host(make_job, kind, share):
     kept, moved = (
-        plan(make_job("gpt2"), "--strategy", f"offload={offload},recompute=none,micro-batch=8")[
-            "memory"
-        ][0]
+        plan(make_job("gpt2"), f"offload={offload},recompute=none,micro-batch=8")["memory"][0]
         for offload in ("none", kind)
     )
     assert kept["host"] == 0 and moved[kind] <= share * kept[kind]
@@ -48,5 +48,7 @@ def test_what_is_offloaded_moves_to_the_host(make_job, kind, share):
 def test_the_planner_offloads_only_when_that_helps(make_job):
     job = make_job("gpt2")
     assert plan(job, batch=1)["strategy"]["offload"] == "none"
-    least = plan(job, "--strategy", "offload=none,recompute=full", batch=1)["peak_bytes"]
-    assert plan(job, "--memory", int(0.8 * least), batch=1)["strategy"]["offload"] == "optimizer"
+    least = plan(job, "offload=none,recompute=full", batch=1)["peak_bytes"]
+    assert (
+        plan(job, "", "--memory", int(0.8 * least), batch=1)["strategy"]["offload"] == "optimizer"
+    )

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from commands import compile_program, partita, partita_json
-from reference import assert_same_output, cast, loss_of, run_onnxruntime
+from commands import EMULATED, compile_program, needs_cuda, partita, partita_json
+from reference import assert_same_output, assert_same_training, cast, loss_of, run_onnxruntime
 from safetensors.torch import save_file
 from workloads import IGNORED, Workload
 from zoo import Logits, batch_norms, size_flags, train_batch_norms
@@ -171,6 +171,24 @@ def test_an_imported_model(name, build, trains_as, infers_as, tmp_path):
 
     partita("export", run, "--model", model, "--inference", "-o", tmp_path / "tuned.onnx")
     check_inference(tmp_path / "tuned.onnx", workload.inputs, sizes, infers_as, tmp_path)
+
+
+@needs_cuda
+def test_gpt2_trains_with_its_dropout_on_tensor_cores_as_on_the_cpu(tmp_path):
+    name, model = "openai-community/gpt2", tmp_path / "gpt2.onnx"
+    partita("import", name, "-o", model)
+    partita("data", ROOT / "LICENSE", "--tokenizer", name, "-o", tmp_path / "text")
+    job = ["--loss", "causal-lm", "--batch", 1, "--dim", "seq=80", "--precision", "bf16"]
+    assert partita_json("plan", model, *job, *EMULATED)["tensor_core_share"] == 1
+
+    def train(folder, *target):
+        program = compile_program(model, tmp_path / folder, "dp=1", *job, *target)
+        training = program.train(tmp_path / "text.bin", 4, "--lr", 5e-5, "--clip", 1)
+        print(folder, training.metric("loss"), training.metric("grad_norm"))
+        return training
+
+    # Logits near -100 are multiples of 0.5 in bf16, so rounding alone moves a loss by 1%.
+    assert_same_training(train("emulated", *EMULATED), train("cpu"), tolerance=0.03)
 
 
 class HiddenStates(torch.nn.Module):

@@ -1,5 +1,7 @@
 """Half-precision jobs get tensor cores, and train on the emulator as they do on the CPU."""
 
+import re
+
 import pytest
 import zoo
 from commands import EMULATED, needs_cuda, partita, partita_json
@@ -9,7 +11,7 @@ from workloads import BATCH
 BF16 = ["--precision", "bf16"]
 # Both targets round to bf16 in the same places but a few, such as before an epilogue.
 BETWEEN_TARGETS = 0.005
-WIDE = {"hidden_size": 64, "intermediate_size": 64}
+WIDE = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 72}
 OWN, CUDNN = "own mma kernel", "cuDNN"
 # A kind of model, its head and sizes, a strategy, and what must compute what.
 JOBS = {
@@ -83,6 +85,17 @@ def test_a_job_trains_on_tensor_cores_as_on_the_cpu(name, tmp_path):
     }
     on_cpu = job.train(strategy, SGD, *BF16)
     assert_same_training(job.train(strategy, SGD, *BF16, *EMULATED), on_cpu, BETWEEN_TARGETS)
+
+
+def test_biases_and_gelu_with_its_gradient_are_epilogues(make_job, tmp_path):
+    job = make_job("gpt2")
+    flags = [*job.training_flags(), *BF16, "--cluster", "1xH100-80GB", "--strategy=recompute=none"]
+    partita("compile", job.model, *flags, "--emit=mlir", "-o", tmp_path)
+    products = re.findall(r"exec\.gemm .*", next(tmp_path.glob("*schedule.mlir")).read_text())
+    counts = [
+        sum(word in line for line in products) for word in ("bias(", " gelu ", "gelu_gradient")
+    ]
+    assert counts == [4, 1, 1]
 
 
 def test_a_program_planned_for_gpus_runs_on_the_cpu(make_job):

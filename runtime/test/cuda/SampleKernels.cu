@@ -66,6 +66,7 @@ struct ColumnSumInRuns : InRuns<height, width, length> {
 template <Index size> struct Doubling {
   float *vector;
   static constexpr Index rows = 1, columns = size, runLength = 4;
+  static constexpr bool reduces = false;
   PARTITA_KERNEL void operator()(auto /*row*/, auto lanes) const {
     lanes.each(
         [&](auto column) { adjacent(column, [&](auto, auto &e) { e *= 2; }, vector[column]); });

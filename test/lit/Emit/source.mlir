@@ -1,4 +1,5 @@
-// RUN: %decoder-step %residuals -form-stages -legalize-layouts -form-kernels -plan-arena > %t
+// DEFINE: %{kernels} = -form-stages -legalize-layouts -form-kernels -select-implementations -plan-arena
+// RUN: %decoder-step %residuals | %for-a100 %{kernels} > %t
 // RUN: partita-translate --emit-source --optimizer adamw %t > %t.cpp
 // RUN: partita-translate --emit-source --optimizer adamw --cuda %t > %t.cu
 // RUN: FileCheck %s < %t.cpp
@@ -6,6 +7,9 @@
 // The two targets share every line but one.
 // RUN: sed 's,cuda/Kernels.cuh,cpu/Kernels.h,' %t.cu | diff %t.cpp -
 // RUN: not diff %t.cpp %t.cu
+
+// RUN: %decoder-step %residuals %{kernels} | not partita-translate --emit-source --cuda 2>&1 \
+// RUN:   | grep 'attention needs a workspace on a GPU'
 
 // CHECK: lanes.reduce(Sum<float>{}, [&](auto column)
 // CHECK: void block_{{[0-9]+}}(Step &step, std::byte *frame, Index instance

@@ -40,7 +40,7 @@ func.func @padding(%q: !rows, %k: !rows, %v: !rows, %mask: tensor<6xf32>) -> !ro
 graph.state weight @bias ["bias"] : !scores
 
 // CHECK-LABEL: @trained_bias
-// CHECK-NOT: graph.attention
+// CHECK: graph.attention {{.*}} bias
 func.func @trained_bias(%q: !rows, %k: !rows, %v: !rows) -> !rows {
   %bias = graph.load @bias : !scores
   %0 = graph.contract "qd,kd->qk" %q, %k : (!rows, !rows) -> !scores
@@ -48,6 +48,21 @@ func.func @trained_bias(%q: !rows, %k: !rows, %v: !rows) -> !rows {
   %2 = graph.softmax "ab->ab|b" %1 : (!scores) -> !scores
   %3 = graph.contract "qk,ke->qe" %2, %v : (!scores, !rows) -> !rows
   return %3 : !rows
+}
+
+// CHECK-LABEL: @soft_cap
+// CHECK: graph.attention {{.*}}scale = 2.0{{.*}}soft_cap = 8.0
+// CHECK-NEXT: return
+func.func @soft_cap(%q: !rows, %k: !rows, %v: !rows) -> !rows {
+  %inner = arith.constant dense<0.25> : !scores
+  %outer = arith.constant dense<8.0> : !scores
+  %0 = graph.contract "qd,kd->qk" %q, %k : (!rows, !rows) -> !scores
+  %1 = arith.mulf %0, %inner : !scores
+  %2 = math.tanh %1 : !scores
+  %3 = arith.mulf %2, %outer : !scores
+  %4 = graph.softmax "ab->ab|b" %3 : (!scores) -> !scores
+  %5 = graph.contract "qk,ke->qe" %4, %v : (!scores, !rows) -> !rows
+  return %5 : !rows
 }
 
 // A row sees the keys of its own document, up to itself. It sees itself, so a finite fill is safe.

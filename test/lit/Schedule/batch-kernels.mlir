@@ -1,7 +1,6 @@
-// DEFINE: %{schedule} = partita-opt -form-stages -legalize-layouts -form-kernels -batch-kernels
-// RUN: %decoder-step %residuals | sed 's/^module {/module attributes {exec.target = #exec.target<capability = 80, workspaceBytes = 0, operationsPerByte = 7>} {/' > %t
-// RUN: %{schedule} %t | FileCheck %s
-// RUN: %decoder-step %residuals | %{schedule} | not grep 'batch = .*exec.call\|exec.call.*batch ='
+// DEFINE: %{schedule} = -form-stages -legalize-layouts -form-kernels -batch-kernels
+// RUN: %decoder-step %residuals | %for-a100 %{schedule} | FileCheck %s
+// RUN: %decoder-step %residuals %{schedule} | not grep 'exec.call.*batch ='
 
 // The squares of all eleven gradients are one batch, and all updates another.
 // CHECK: exec.call @measure.{{.*}}batch = [[SQUARES:[0-9]+]]

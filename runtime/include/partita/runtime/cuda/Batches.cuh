@@ -108,6 +108,7 @@ walkBatch(const __grid_constant__ Batch<Kernels...> batch) {
       batch.partials[block] = total;
   } else {
     batch.visit(entry, [&]<class Kernel>(const Kernel &kernel) {
+      static_assert(!Kernel::reduces, "a row that reduces cannot be cut into pieces");
       kernel(CounterOf<Kernel>{0}, BatchLanes<Kernel>{piece});
     });
   }
