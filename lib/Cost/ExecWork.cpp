@@ -150,13 +150,12 @@ AttentionWork workOf(exec::AttentionOp attention) {
                      .keys = query.getShape().drop_back().back(),
                      .depth = query.getShape().back(),
                      .valueDepth = exec::viewType(attention.getView("value")).getShape().back(),
+                     .positions = attention.getPositionCount(),
+                     .isCausal = attention.getView("keyEnd") != nullptr,
                      .isGradient = attention.isGradient(),
                      .hasDropout = attention.getDropout().isNonZero(),
                      .implementation = attention.getImplementationAttr()};
-  work.limitTo(attention.getBandAttr(), attention.getPositionCount());
-  if (const Value keyEnd = attention.getView("keyEnd"))
-    work.causalPositions = distinctElements(
-        Layout::of(keyEnd).part(attention.getBatch(), query.getRank() - 2 - attention.getBatch()));
+  work.limitTo(attention.getBandAttr());
   for (const Value view : attention.getViews())
     addView(work.traffic, view);
   return work;

@@ -79,18 +79,16 @@ ProductWork sizesOfProduct(Operation *op) {
 }
 
 template <class Op> AttentionWork attentionOf(Op op) {
-  const Equation equation = equationOf(op);
-  const AttentionFactors factors(equation);
+  const AttentionFactors factors(equationOf(op));
   AttentionWork work{trafficOf(op),
                      elementTypeOf(op.getQuery()),
                      sizeAlong(op, factors.batch + factors.rows),
                      sizeAlong(op, factors.keys),
                      sizeAlong(op, factors.depth),
                      sizeAlong(op, factors.valueDepth)};
-  for (OpOperand &keyEnd : op.getKeyEndMutable())
-    work.causalPositions =
-        sizeAlong(op, common(equation.operands[keyEnd.getOperandNumber()], factors.rows));
-  work.limitTo(ScoreModifiers(op).band, work.causalPositions);
+  work.positions = positionCountOf(op);
+  work.isCausal = op.getKeyEnd() != nullptr;
+  work.limitTo(ScoreModifiers(op).band);
   work.isGradient = isa<AttentionGradientOp>(op.getOperation());
   work.hasDropout = op.getDraws() != nullptr;
   work.implementation = forecastImplementation(op);

@@ -107,10 +107,10 @@ double ProductWork::flops() const {
   return 2 * static_cast<double>(batch * rows) * static_cast<double>(columns * depth);
 }
 
-void AttentionWork::limitTo(exec::BandAttr band, int64_t positions) {
+void AttentionWork::limitTo(exec::BandAttr band) {
   if (!band || !band.getEnd())
     return;
-  causalPositions = positions;
+  isCausal = true;
   if (band.getBegin())
     window = std::max<int64_t>(*band.getEnd() - *band.getBegin(), 0);
 }
@@ -118,7 +118,7 @@ void AttentionWork::limitTo(exec::BandAttr band, int64_t positions) {
 /// Where positions are split, the last piece sees most keys.
 double AttentionWork::scores() const {
   const auto all = static_cast<double>(keys);
-  const double aboveDiagonal = (static_cast<double>(causalPositions) - attentionTile) / 2;
+  const double aboveDiagonal = isCausal ? (static_cast<double>(positions) - attentionTile) / 2 : 0;
   return static_cast<double>(rows) * std::min(all - std::clamp(aboveDiagonal, 0.0, all / 2),
                                               static_cast<double>(window) + attentionTile);
 }
@@ -145,10 +145,16 @@ double secondsOf(const ProductWork &work, const Device &device) {
 }
 
 double secondsOf(const AttentionWork &work, const Device &device) {
-  // However few the rows, some processor has a tile of them that sees all the keys that any does.
-  const double scores = std::max(
-      work.scores(), static_cast<double>(device.processors * std::min(work.keys, work.window)) *
-                         std::min(static_cast<double>(work.rows), attentionTile));
+  const ArrayRef<int64_t> slice =
+      work.implementation ? work.implementation.getSlice() : ArrayRef<int64_t>();
+  const int64_t rowsOfCall =
+      slice.empty() ? work.rows : work.positions * ShapedType::getNumElements(slice);
+  const double calls = piecesOf(static_cast<double>(work.rows), static_cast<double>(rowsOfCall));
+  // However few its rows, some processor has a tile of them that sees all the keys that any does.
+  const double scores =
+      std::max(work.scores(),
+               calls * static_cast<double>(device.processors * std::min(work.keys, work.window)) *
+                   std::min(static_cast<double>(rowsOfCall), attentionTile));
   double flops = work.flops() * scores / std::max(work.scores(), 1.0), passes = 1;
   auto depth = static_cast<double>(work.depth);
   if (uses(ImplementationKind::TensorCoreKernel, work.implementation)) {
@@ -163,7 +169,12 @@ double secondsOf(const AttentionWork &work, const Device &device) {
   if (!uses(ImplementationKind::ScalarKernel, work.implementation))
     rate *= device.attentionEfficiency * headEfficiency(std::max(depth, 1.0));
   const double draws = work.hasDropout ? passes * scores * operationsPerDraw : 0;
-  return combine(flops / rate + draws / device.scalarOperations, work.traffic, device);
+  // To be deterministic, cuDNN stores the scores' gradients in a half type, and reads them again.
+  const double stored = work.isGradient && uses(ImplementationKind::Cudnn, work.implementation)
+                            ? 4 * work.scores()
+                            : 0;
+  return combine(flops / rate + draws / device.scalarOperations, work.traffic, device) +
+         stored / device.memoryBandwidth + (calls - 1) * device.launchSeconds;
 }
 
 } // namespace partita

@@ -49,16 +49,17 @@ struct AttentionWork {
   mlir::Type operandType;
   /// Query rows over the whole batch.
   int64_t rows = 1, keys = 1, depth = 1, valueDepth = 1;
-  /// The query positions that a causal mask runs along, or 0 if there is none.
-  int64_t causalPositions = 0;
+  /// Those of one head, and whether a causal mask runs along them.
+  int64_t positions = 1;
+  bool isCausal = false;
   /// The most keys that a row sees.
   int64_t window = INT64_MAX;
   bool isGradient = false, hasDropout = false;
   /// Null on a CPU.
   exec::ImplementationAttr implementation;
 
-  /// `band`, which may be null, runs along so many positions.
-  void limitTo(exec::BandAttr band, int64_t positions);
+  /// `band` may be null.
+  void limitTo(exec::BandAttr band);
   /// Over the tiles that are not skipped.
   [[nodiscard]] double scores() const;
   [[nodiscard]] double flops() const;

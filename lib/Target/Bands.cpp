@@ -54,10 +54,15 @@ std::optional<Linear> linearOf(Value value) {
       .Default([](Operation *) { return std::nullopt; });
 }
 
+/// Empty if it has only one row.
+std::string positionFactorOf(Operation *attention) {
+  return common(StringRef(rowOrderOf(attention)).take_back(),
+                AttentionFactors(equationOf(attention)).rows);
+}
+
 template <class Op> void readModifiers(Op op, ScoreModifiers &modifiers) {
   const Equation equation = equationOf(op);
-  const std::string positions =
-      common(StringRef(rowOrderOf(op)).take_back(), AttentionFactors(equation).rows);
+  const std::string positions = positionFactorOf(op);
   std::optional<Linear> first;
   const auto readBound = [&](MutableOperandRange bound) -> std::optional<int64_t> {
     for (OpOperand &operand : bound) {
@@ -93,6 +98,10 @@ std::string rowOrderOf(Operation *attention) {
   const StringRef letters =
       isa<AttentionOp>(attention) ? equation.results[1] : equation.operands[4];
   return common(letters, factors.batch) + common(letters, factors.rows);
+}
+
+int64_t positionCountOf(Operation *attention) {
+  return sizeAlong(attention, positionFactorOf(attention));
 }
 
 } // namespace partita

@@ -15,7 +15,7 @@ namespace {
 AttentionProblem problemOf(Operation *op) {
   const AttentionFactors factors(equationOf(op));
   const auto along = [&](StringRef letters) { return sizeAlong(op, letters); };
-  const int64_t positions = along(common(StringRef(rowOrderOf(op)).take_back(), factors.rows));
+  const int64_t positions = positionCountOf(op);
   const ScoreModifiers modifiers(op);
   return {.type = elementTypeOf(op->getOperand(0)),
           .sizes = {1, along(factors.batch), along(factors.rows) / positions, positions,

@@ -67,7 +67,8 @@ def test_kernels_move_vectors_and_do_not_spill(make_job, tmp_path, name, archite
 
     for kind in ("activation", "norm", "optimizer"):
         chosen = [kernel for kernel in kernels if kernel.kind == kind]
-        assert chosen, kind
+        # GPT-2's activation is an epilogue of its matmuls.
+        assert bool(chosen) != ((name, kind) == ("gpt2", "activation")), kind
         for kernel in chosen:
             assert re.search("ld" + SIXTEEN_BYTES, kernel.ptx), kernel.name
             assert re.search("st" + SIXTEEN_BYTES, kernel.ptx), kernel.name

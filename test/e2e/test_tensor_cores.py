@@ -4,7 +4,7 @@ import re
 
 import pytest
 import zoo
-from commands import EMULATED, needs_cuda, partita, partita_json
+from commands import EMULATED, needs_cuda, partita, partita_json, run
 from reference import SGD, assert_same_training
 from workloads import BATCH
 
@@ -102,6 +102,37 @@ def test_a_program_planned_for_gpus_runs_on_the_cpu(make_job):
     job, gpus = make_job("gpt2"), ["--cluster", "1xH100-80GB", "--target", "cpu"]
     job.check_training("dp=1", SGD, *gpus)
     assert_same_training(job.train("dp=1", SGD, *BF16, *gpus), job.expected(SGD), tolerance=0.01)
+
+
+def test_a_plan_leaves_room_for_each_communicator(make_job):
+    job = make_job("llama")
+
+    def limit(strategy):
+        flags = [*job.training_flags(), "--cluster", "4xH100-80GB", "--strategy", strategy]
+        return partita_json("plan", job.model, *flags)["memory"][0]["limit"] / 2**20
+
+    alone = limit("dp=1,tp=1,pp=1,cp=1")
+    assert alone == pytest.approx(81_559 - 2048, abs=1)
+    assert alone - limit("dp=4") == pytest.approx(0.65 * 1024, abs=1)
+    assert alone - limit("dp=2,tp=2") >= 2 * 0.65 * 1024 - 1
+
+
+@needs_cuda
+def test_a_program_has_code_for_the_gpu_that_it_was_planned_for(make_job, tmp_path):
+    job = make_job("regressor")
+
+    def architectures(gpu):
+        program = job.compile_training("dp=1", SGD, "--cluster", f"1x{gpu}").path
+        listing = run("cuobjdump", "--list-elf", program).stdout
+        return re.findall(r"\.sm_(\d+)\.", listing)
+
+    # The runtime's objects have all three in any case.
+    assert architectures("T4-16GB").count("75") == architectures("H100-80GB").count("75") + 1
+    flags = [*job.training_flags(), "--cluster", "1xV100-16GB", "-o", tmp_path / "volta"]
+    if "release 13" in run("nvcc", "--version").stdout:
+        assert "--emit source" in partita("compile", job.model, *flags, status=2).stderr
+    partita("compile", job.model, *flags, "--emit=source")
+    assert "ARCHITECTURES 70 80 90" in (tmp_path / "volta/CMakeLists.txt").read_text()
 
 
 @pytest.mark.parametrize(

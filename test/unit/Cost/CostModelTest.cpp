@@ -240,11 +240,36 @@ TEST_F(Costs, ACausalMaskHalvesAttention) {
   const Device device = roundNode(1).device;
   AttentionWork work{{}, mlir::Float32Type::get(&context), 1 << 20, 1 << 14, 64, 64};
   const double full = secondsOf(work, device);
-  work.causalPositions = work.keys;
+  work.isCausal = true;
+  work.positions = work.keys;
   EXPECT_NEAR(secondsOf(work, device) / full, 0.5, 0.01);
   // The last quarter of the positions sees seven eighths of the keys.
-  work.causalPositions = work.keys / 4;
+  work.positions = work.keys / 4;
   EXPECT_NEAR(secondsOf(work, device) / full, 0.875, 0.01);
+  work.limitTo(exec::BandAttr::get(&context, -1023, 1, nullptr, 0));
+  EXPECT_NEAR(secondsOf(work, device) / full, 1.0 / 16, 0.01);
+}
+
+TEST_F(Costs, AProductIsPricedAsItsImplementation) {
+  using enum exec::ImplementationKind;
+  Device device = roundNode(1).device;
+  device.fp16Flops = 10 * device.fp32Flops;
+  device.mmaEfficiency = 0.5;
+  const auto secondsBy = [&](exec::ImplementationKind kind, exec::Obstacle obstacle) {
+    return secondsOf(ProductWork{{},
+                                 {},
+                                 mlir::Float16Type::get(&context),
+                                 1,
+                                 10,
+                                 10,
+                                 10,
+                                 exec::ImplementationAttr::get(&context, kind, obstacle, {})},
+                     device);
+  };
+  const double best = secondsBy(CublasLt, exec::Obstacle::None);
+  EXPECT_NEAR(secondsBy(TensorCoreKernel, exec::Obstacle::None) / best, 2, 1e-6);
+  EXPECT_NEAR(secondsBy(CublasLt, exec::Obstacle::Alignment) / best, 10, 1e-6);
+  EXPECT_NEAR(secondsBy(ScalarKernel, exec::Obstacle::Alignment) / best, 25, 1e-6);
 }
 
 } // namespace
