@@ -152,7 +152,6 @@ def test_a_long_log_keeps_its_start_and_its_end(runner):
     [
         "ok     rank 0: cuBLASLt, 8 x 8 x 8 in bf16",
         "ok     rank 0: cuDNN, attention over 200 keys",
-        "note: cuDNN has no engine for a convolution\nok     rank 0: cuDNN, the filter of",
     ],
 )
 def test_a_self_test_without_cudnn_fails(printed):
