@@ -67,6 +67,9 @@ SmallVector<AssignShardingsOptions> axesOf(const Job &job, const Plan &plan) {
       axes.back().spans.push_back(grouped);
     axes.back().spans.push_back(dist::contextAxis.str());
   }
+  // Each pipeline rank holds its own share of the layers.
+  for (AssignShardingsOptions &axis : axes)
+    axis.wholeGradientBytes = axis.zero > 1 ? plan.wholeGradientBytes * strategy.pp : 0;
   llvm::erase_if(axes, [](const AssignShardingsOptions &axis) { return axis.size == 1; });
   return axes;
 }

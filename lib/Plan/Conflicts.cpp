@@ -131,8 +131,12 @@ std::vector<Clash> resolveConflicts() {
   addLayouts(all);
   const auto named = [&](const Names &names) {
     std::vector<Feature> features;
-    for (const std::string &name : names)
-      features.push_back(*std::ranges::find(all, name, &Feature::name));
+    for (const std::string &name : names) {
+      const auto found = std::ranges::find(all, name, &Feature::name);
+      if (found == all.end())
+        llvm::reportFatalInternalError("a conflict names the unknown feature " + StringRef(name));
+      features.push_back(*found);
+    }
     return features;
   };
   std::vector<Clash> clashes;

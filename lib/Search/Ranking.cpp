@@ -9,7 +9,8 @@ constexpr double memoryExponent = 0.02, memoryExponentWithinLimit = 0.0005;
 /// Offload leans on a host that the input and the network also need, so it has to gain this much.
 constexpr double offloadPenalty = 1.02;
 
-/// Attempts at one candidate differ only in what they recompute, and where they are cut for that.
+/// Attempts at one candidate differ only in what they recompute, where they are cut for that,
+/// and which gradients they keep whole.
 bool isSameCandidate(const Plan &a, const Plan &b) {
   Strategy strategy = a.strategy;
   strategy.recompute = b.strategy.recompute;

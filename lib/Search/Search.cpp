@@ -78,7 +78,9 @@ public:
     }
     if (const Realization *best = ranking.leader();
         best && best->fits() && !best->plan.recomputeByLayer.empty() && !request.isHasty)
-      useSlack(best->plan);
+      recomputeLess(best->plan);
+    if (const Realization *best = ranking.leader(); best && best->fits() && !request.isHasty)
+      reduceLessOften(best->plan);
     return std::move(ranking).finish(std::ssize(candidates));
   }
 
@@ -219,9 +221,23 @@ private:
   }
 
   /// The winner's real memory may leave room to recompute less.
-  void useSlack(const Plan &winning) {
+  void recomputeLess(const Plan &winning) {
     corrections.memoryBiasOf(winner.strategy) = winnerBias;
     tryOut(winner, winning);
+  }
+
+  /// What memory is left after that holds whole gradients, unless the user has set ZeRO's level.
+  void reduceLessOften(Plan plan) {
+    if (plan.strategy.zero < 2 || request.pins.has("zero") || !platform.limitsMemory() ||
+        plan.strategy.microBatchCount(job.batchSize) == 1)
+      return;
+    // A whole gradient frees its shard and its buffer, which may leave room for another.
+    for (int64_t attempt = 0; attempt < mostAttemptsAtMemory; ++attempt) {
+      plan.wholeGradientBytes -= ranking.leader()->excessBytes();
+      FailureOr<Realization> real = realize(steps, platform, plan);
+      if (failed(real) || !ranking.record(std::move(*real)))
+        return;
+    }
   }
 
   void learn(const Strategy &strategy, const Estimate &estimate, const Realization &real) {

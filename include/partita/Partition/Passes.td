@@ -46,7 +46,8 @@ def AssignShardings : PartitionPass<"assign-shardings"> {
                  Option<"sp", "sp", "bool", "false", "Whether to use sequence parallelism">,
                  ListOption<"pins", "pins", "std::string", "GLOB=DIMENSION or GLOB=replicated, for weights along a tensor axis">,
                  Option<"replicas", "replicas", "int64_t", "1", "Among how many ranks later axes will share the samples">,
-                 ListOption<"spans", "spans", "std::string", "The lowered axes that it stands for, outermost first">];
+                 ListOption<"spans", "spans", "std::string", "The lowered axes that it stands for, outermost first">,
+                 Option<"wholeGradientBytes", "whole-gradient-bytes", "int64_t", "0", "From ZeRO 2 on, so many bytes of gradients are still summed whole">];
 }
 
 def LowerShardings : PartitionPass<"lower-shardings"> {

@@ -100,6 +100,9 @@ struct Plan {
   std::vector<int64_t> nodeOrder;
   /// Gradients are reduced together until they reach this size.
   int64_t bucketBytes = defaultBucketBytes;
+  /// From ZeRO 2 on, a rank still sums so many bytes of gradients whole, to reduce them once a
+  /// step.
+  int64_t wholeGradientBytes = 0;
 };
 
 /// An error whose first line says what is wrong, and whose further lines say what to do.

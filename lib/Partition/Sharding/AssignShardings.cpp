@@ -1,6 +1,7 @@
 // States the module's sharding problem, solves it, and writes the answer into the IR.
 #include "AxisBuilder.h"
 #include "Choices.h"
+#include "WholeGradients.h"
 #include "dialects/Graph/Capture.h"
 #include "partita/Partition/Passes.h"
 
@@ -294,7 +295,9 @@ struct AssignShardings : impl::AssignShardingsBase<AssignShardings> {
     const FailureOr<WeightPins> weightPins = WeightPins::find(getOperation(), pins);
     if (failed(weightPins) ||
         failed(Assignment(getOperation(),
-                          {axis, size, zero, sp, *weightPins, replicas, !spans.empty()}, terms)
+                          {axis, size, zero, sp, *weightPins, replicas, !spans.empty(),
+                           chooseWholeGradients(getOperation(), wholeGradientBytes)},
+                          terms)
                    .solveAndApply()) ||
         (StringRef(axis) == dist::microAxis && failed(checkIndependent(getOperation()))))
       signalPassFailure();

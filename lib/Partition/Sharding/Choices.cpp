@@ -246,7 +246,9 @@ Choices::List Choices::ofAccumulator(StateOp state, bool inBody) const {
   if (axis.name == dist::microAxis)
     return {inBody ? summed : stored(Placement::replicated())};
   if (const Placement piece = zeroPlacement(state, 1); piece.isSplit())
-    return {axis.zero == 1 ? Choice{{Placement::partial()}, {piece}} : stored(piece)};
+    return {axis.zero == 1 || axis.wholeGradients.contains(state)
+                ? Choice{{Placement::partial()}, {piece}}
+                : stored(piece)};
   if (axis.onlyStores && inBody)
     return {summed};
   List choices{stored(Placement::replicated()), summed};

@@ -22,6 +22,8 @@ public:
     int64_t replicas;
     /// Whether it stands for axes that have been lowered, and so can only shard states.
     bool onlyStores;
+    /// The gradients that are treated as under ZeRO 1, whatever the level.
+    llvm::DenseSet<mlir::Operation *> wholeGradients;
   };
 
   Choices(mlir::ModuleOp module, Axis axis)

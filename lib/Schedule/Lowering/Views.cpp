@@ -88,7 +88,7 @@ Layout resultLayoutOf(ContractOp matmul) {
 
 bool sumsInPlace(Operation *op) {
   auto sum = dyn_cast_if_present<arith::AddFOp>(op);
-  if (!sum || !elementTypeOf(sum).isF32() || !sum.getLhs().hasOneUse() || !sum.getRhs().hasOneUse())
+  if (!sum || !sum.getLhs().hasOneUse() || !sum.getRhs().hasOneUse())
     return false;
   Operation *before = sum.getLhs().getDefiningOp();
   auto term = sum.getRhs().getDefiningOp<ContractOp>();

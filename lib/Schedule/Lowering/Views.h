@@ -22,7 +22,7 @@ exec::Layout partOf(graph::ConcatOp concat, unsigned operand);
 exec::Layout resultLayoutOf(graph::ContractOp matmul);
 bool writesIntoConcat(graph::ContractOp matmul);
 
-/// Whether the op is a sum of matmuls in fp32, each of which can add itself to the one before.
+/// Whether the op is a sum of matmuls, each of which can add itself to the one before.
 bool sumsInPlace(mlir::Operation *op);
 /// Whether the op runs inside a generated kernel.
 bool isFusible(mlir::Operation *op);

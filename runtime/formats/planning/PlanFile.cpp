@@ -15,6 +15,7 @@ void forEachChoice(auto &plan, const auto &visit) {
   visit("recompute_by_link", plan.recomputeByLayer, "a list of strings");
   visit("shard", plan.shardPins, "a list of strings");
   visit("bucket_bytes", plan.bucketBytes, "a whole number");
+  visit("whole_gradient_bytes", plan.wholeGradientBytes, "a whole number");
 }
 
 /// As it reads back, which differs where a name is not UTF-8.
@@ -53,6 +54,8 @@ StoredPlan parsePlan(const std::string &bytes, const PlanSubject &subject, Store
   fields.finish();
   if (plan.bucketBytes < 0)
     throw badInput("'bucket_bytes' is negative");
+  if (plan.wholeGradientBytes < 0 || plan.wholeGradientBytes > int64_t{1} << 44)
+    throw badInput("'whole_gradient_bytes' must be from 0 to 16 TiB");
 
   // What a plan does not mention, its job did not use.
   for (const auto &[key, now] : wanted.items())

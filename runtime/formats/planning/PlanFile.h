@@ -21,7 +21,7 @@ struct StoredPlan {
   std::string strategy;
   std::vector<int64_t> tensorAxes, stageEnds, nodeOrder;
   std::vector<std::string> recomputeByLayer, shardPins;
-  int64_t bucketBytes = 0;
+  int64_t bucketBytes = 0, wholeGradientBytes = 0;
 };
 
 /// Without a subject, only the fields that a plan file shares with `--json`.

@@ -1,8 +1,10 @@
 """ZeRO over `dp` x `cp`, and within groups of those ranks."""
 
+import json
+
 import pytest
-from commands import partita, partita_json
-from reference import ADAMW, CLIPPED_SGD
+from commands import Program, partita, partita_json
+from reference import ADAMW, CLIPPED_SGD, assert_same_training
 
 
 @pytest.mark.parametrize(
@@ -38,6 +40,21 @@ def test_a_rank_holds_its_share_of_the_group(make_job, strategy, group):
         return sum(found["memory"][0][kind] for kind in ("weights", "gradients", "optimizer"))
 
     assert held(f"{strategy},zero=3") == pytest.approx(held("dp=1") / group, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "ranks"), [("dp=2,zero=2,micro-batch=2", 2), ("dp=2,cp=2,zero=3,micro-batch=2", 4)]
+)
+def test_whole_gradients_take_their_room_and_change_no_result(make_job, tmp_path, strategy, ranks):
+    job, file, room = make_job("llama"), tmp_path / "plan.json", 30_000
+    flags = [job.model, *job.training_flags(CLIPPED_SGD)]
+    before = partita_json("plan", *flags, "--strategy", strategy, "-o", file)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"whole_gradient_bytes": room}))
+    after = partita_json("plan", *flags, "--plan", file)
+    assert 0 < after["memory"][0]["gradients"] - before["memory"][0]["gradients"] <= room
+    partita("compile", *flags, "--plan", file, "-o", tmp_path / "program")
+    training = job.run_training(Program(tmp_path / "program", ranks), CLIPPED_SGD)
+    assert_same_training(training, job.expected(CLIPPED_SGD))
 
 
 def test_a_group_that_divides_nothing_is_refused(make_job):
