@@ -15,7 +15,7 @@ from devtools.workspace import ROOT, DevError, announce
 DOCS = ROOT / "docs"
 # In the order in which a model passes through them.
 DIALECTS = ("Graph", "Dist", "Exec")
-PHASES = ("Normalize", "Train", "Partition", "Sync", "Schedule", "Pipeline")
+PHASES = ("Normalize", "Train", "Generate", "Partition", "Sync", "Schedule", "Pipeline")
 
 
 def output_of(*command: object) -> str:

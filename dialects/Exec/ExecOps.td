@@ -208,10 +208,15 @@ def Exec_LookupOp : Exec_BodyOp<"lookup", [Exec_ElementOf<"result">]> {
   let assemblyFormat = "$view `[` $index `by` $stride `below` $limit `]` attr-dict `:` type($view)";
 }
 
-def Exec_WriteOp : Exec_BodyOp<"write", [Exec_ElementOf<"value">]> {
+def Exec_WriteOp : Exec_BodyOp<"write", [Exec_ElementOf<"value">, AttrSizedOperandSegments]> {
   let summary = "Stores an element or, if `accumulate` holds, adds to it";
-  let arguments = (ins Exec_Scalar:$value, Arg<Exec_View, "", [MemWrite]>:$view, Optional<I1>:$accumulate);
-  let assemblyFormat = "$value `to` $view (`add_if` $accumulate^)? attr-dict `:` type($view)";
+  let description = [{ With an `offset` it stores so many elements further on, or not at all if that is negative. }];
+  let arguments = (ins Exec_Scalar:$value, Arg<Exec_View, "", [MemWrite]>:$view, Optional<I1>:$accumulate,
+                       Optional<I64>:$offset);
+  let builders = [OpBuilder<(ins "mlir::Value":$value, "mlir::Value":$view, "mlir::Value":$accumulate), [{
+    build($_builder, $_state, value, view, accumulate, mlir::Value());
+  }]>];
+  let assemblyFormat = "$value `to` $view (`[` $offset^ `]`)? (`add_if` $accumulate^)? attr-dict `:` type($view)";
 }
 
 def Exec_IndexOp : Exec_BodyOp<"index", [Pure]> {

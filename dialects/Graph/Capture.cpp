@@ -2,6 +2,7 @@
 #include "dialects/Graph/Capture.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 
@@ -29,7 +30,7 @@ EntryOp declareEntry(SymbolTable &symbols, EntryKind kind) {
   Operation *module = symbols.getOp();
   auto entry = OpBuilder(module->getContext())
                    .create<EntryOp>(module->getLoc(), runtime::enumName(kind), kind, nullptr,
-                                    nullptr, nullptr, nullptr, nullptr);
+                                    nullptr, nullptr, nullptr, nullptr, nullptr);
   Block &all = module->getRegion(0).front();
   const EntryOp main = mainEntryOf(module);
   symbols.insert(entry, std::find_if_not(main ? main->getIterator() : all.begin(), all.end(),
@@ -52,6 +53,14 @@ func::FuncOp entryFunction(SymbolTable &symbols, EntryPart part) {
     if (!entry.getFunction(part, symbols))
       entry.setFunction(part, function);
   return function;
+}
+
+SmallVector<func::FuncOp> bodiesOf(const SymbolTable &symbols) {
+  llvm::SetVector<func::FuncOp, SmallVector<func::FuncOp>> bodies;
+  for (EntryOp entry : symbols.getOp()->getRegion(0).getOps<EntryOp>())
+    if (const func::FuncOp body = entry.getFunction(EntryPart::Body, symbols))
+      bodies.insert(body);
+  return bodies.takeVector();
 }
 
 void setResults(func::FuncOp function, ValueRange results) {

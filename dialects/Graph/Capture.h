@@ -15,6 +15,9 @@ EntryOp declareEntry(mlir::SymbolTable &symbols, EntryKind kind);
 /// A part of the main entry. One that has to be created goes to every entry that lacks it.
 mlir::func::FuncOp entryFunction(mlir::SymbolTable &symbols, EntryPart part);
 
+/// The bodies of all entries, each once.
+llvm::SmallVector<mlir::func::FuncOp> bodiesOf(const mlir::SymbolTable &symbols);
+
 /// Makes `function` return `results`, and gives it the type that its body now has.
 void setResults(mlir::func::FuncOp function, mlir::ValueRange results);
 inline mlir::OperandRange resultsOf(mlir::func::FuncOp function) {

@@ -107,6 +107,15 @@ FactorRule ScatterOp::getFactorRule() {
   });
 }
 
+FactorRule UpdateOp::getFactorRule() {
+  FactorRule rule;
+  const FactorList all =
+      llvm::map_to_vector<6>(shapeOf(getValue()), [&](int64_t size) { return rule.add({size}); });
+  rule.operands.assign(getNumOperands(), {all[0], all[1]});
+  rule.operands[0] = all;
+  return rule;
+}
+
 /// Within a group only the outermost dimensions correspond: equal pieces of either are the same
 /// runs of elements.
 FactorRule ReshapeOp::getFactorRule() {

@@ -64,6 +64,31 @@ int64_t sizeAlong(Operation *op, StringRef letters) {
   return size;
 }
 
+namespace {
+/// Whether each element is at most its position plus `slack`.
+bool followsPosition(Value end, double slack) {
+  Operation *op = end.getDefiningOp();
+  if (!op)
+    return false;
+  if (auto iota = dyn_cast<IotaOp>(op))
+    return splatValue(iota.getOffset()).value_or(HUGE_VAL) <= slack &&
+           llvm::count(iota.getStrides(), 1) == 1 && *llvm::max_element(iota.getStrides()) == 1;
+  if (isa<BroadcastOp, ReshapeOp, arith::ExtSIOp, arith::TruncIOp>(op))
+    return followsPosition(op->getOperand(0), slack);
+  if (isa<arith::MinSIOp>(op))
+    return llvm::any_of(op->getOperands(),
+                        [&](Value each) { return followsPosition(each, slack); });
+  const std::optional<double> shift =
+      isa<arith::AddIOp>(op) ? splatValue(op->getOperand(1)) : std::nullopt;
+  return shift && followsPosition(op->getOperand(0), slack - *shift);
+}
+
+} // namespace
+
+bool isCausal(AttentionOp attention) {
+  return attention.getKeyEnd() && followsPosition(attention.getKeyEnd(), 1);
+}
+
 unsigned sampleRankOf(StateOp port) {
   if (port.getStoredShape().empty())
     return 0;

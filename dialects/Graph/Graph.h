@@ -96,6 +96,14 @@ inline bool isHeavy(mlir::Operation *op) {
 /// Whether the op only shows its operand's elements another way.
 inline bool isView(mlir::Operation *op) { return llvm::isa<BroadcastOp, SliceOp, ReshapeOp>(op); }
 
+/// Whether no row sees a key past its own position, whatever the data is.
+bool isCausal(AttentionOp attention);
+
+/// Whether its first dimension counts samples, so that micro-batches and replicas each have a part.
+inline bool holdsSamples(StateOp state) {
+  return llvm::is_contained({StateKind::Input, StateKind::Output, StateKind::Cache},
+                            state.getKind());
+}
 /// How many leading dimensions of an input or output count samples: none for a batch of one, and
 /// two where a file's fixed batch is repeated.
 unsigned sampleRankOf(StateOp port);

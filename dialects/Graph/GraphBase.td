@@ -44,7 +44,7 @@ class Graph_Shared<string name> : AttrParameter<"::partita::runtime::" # name, "
 }
 
 def Graph_EntryKindAttr : Graph_ValueAttr<Graph_Dialect, "EntryKind", "entry_kind", Graph_Shared<"EntryKind">> {
-  let summary = "What an entry does: `infer`, `train`, `evaluate` or `serve`";
+  let summary = "What an entry does: `infer`, `train`, `evaluate`, `serve`, `decode`, `prefill` or `encode`";
 }
 
 def Graph_RoleAttr : Graph_ValueAttr<Graph_Dialect, "Role", "role", Graph_Shared<"Role">> {
@@ -85,7 +85,8 @@ def Graph_StateKind : Graph_Enum<"StateKind", "who writes a state, and how long 
   I32EnumAttrCase<"Output", 8, "output">,           // Samples first.
   I32EnumAttrCase<"Setting", 9, "setting">,         // A scalar that the runtime writes.
   I32EnumAttrCase<"Metric", 10, "metric">,          // A scalar that the runtime reads.
-  I32EnumAttrCase<"Statistic", 11, "statistic">]>;  // From the file, and moved by the forward pass.
+  I32EnumAttrCase<"Statistic", 11, "statistic">,    // From the file, and moved by the forward pass.
+  I32EnumAttrCase<"Cache", 12, "cache">]>;          // Kept between runs, with a row for each sequence.
 
 def Graph_ConvolutionTensor : Graph_Enum<"ConvolutionTensor", "one of a convolution's three tensors", [
   I32EnumAttrCase<"Input", 0, "input">, I32EnumAttrCase<"Filter", 1, "filter">,

@@ -23,7 +23,8 @@ def Graph_EntryOp : Graph_Op<"entry", [Symbol, HasParent<"mlir::ModuleOp">,
 
     An entry runs `count` on each micro-batch, then `prologue`, then `body` on each micro-batch, and
     then `epilogue`. Entries may share these functions. `form-stages` replaces them by a
-    `dist.schedule` for each pipeline rank.
+    `dist.schedule` for each pipeline rank. Entries of one kind differ in `length`, the most positions
+    of a sequence that each takes.
 
     ```mlir
     graph.entry train @train body @model epilogue @update {optimizer = "adamw"}
@@ -33,7 +34,7 @@ def Graph_EntryOp : Graph_Op<"entry", [Symbol, HasParent<"mlir::ModuleOp">,
   let arguments = (ins SymbolNameAttr:$sym_name, Graph_EntryKindAttr:$kind,
                        OptionalAttr<FlatSymbolRefAttr>:$count, OptionalAttr<FlatSymbolRefAttr>:$prologue,
                        OptionalAttr<FlatSymbolRefAttr>:$body, OptionalAttr<FlatSymbolRefAttr>:$epilogue,
-                       OptionalAttr<StrAttr>:$optimizer);
+                       OptionalAttr<StrAttr>:$optimizer, OptionalAttr<I64Attr>:$length);
   let assemblyFormat = [{
     $kind $sym_name (`count` $count^)? (`prologue` $prologue^)? (`body` $body^)? (`epilogue` $epilogue^)? attr-dict
   }];
@@ -64,6 +65,7 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
     | `is_penalty` | That an output is added to whichever loss is trained |
     | `fallback`, `non_negative`, `is_label`, `class_weights` | What the runtime must know of an input |
     | `index_limit` | What an input's indices lie below, or those that an accumulator counts should have |
+    | `per_position` | That a cache's last dimension but one counts positions |
 
     ```mlir
     graph.state weight @qkv ["h.0.qkv", "h.1.qkv"] : tensor<48x3x4x12xf32> {shape = array<i64: 48, 144>}
@@ -78,7 +80,7 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
                        OptionalAttr<I64Attr>:$hyperparameter, OptionalAttr<DenseI64ArrayAttr>:$activation,
                        UnitAttr:$is_penalty, OptionalAttr<StrAttr>:$fallback, UnitAttr:$non_negative,
                        UnitAttr:$is_label, OptionalAttr<DenseF64ArrayAttr>:$class_weights,
-                       OptionalAttr<I64Attr>:$index_limit);
+                       OptionalAttr<I64Attr>:$index_limit, UnitAttr:$per_position);
   let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "llvm::StringRef":$symbol, "StateKind":$kind,
                                  "mlir::ArrayAttr":$names, "mlir::RankedTensorType":$type)>];
@@ -127,6 +129,24 @@ def Graph_StoreOp : Graph_WriteOp<"store"> { let summary = "Overwrites a state";
 def Graph_AccumulateOp : Graph_WriteOp<"accumulate"> {
   let summary = "Adds to an accumulator, which starts each step at zero";
   let description = [{ This is the only way for a sum over samples to leave a micro-batch. }];
+}
+
+def Graph_UpdateOp : Graph_Op<"update", [Graph_StateAccess, DeclareOpInterfaceMethods<SymbolUserOpInterface>,
+                                         DeclareOpInterfaceMethods<Graph_Factored>]> {
+  let summary = "Overwrites some rows of a cache, or one position in each";
+  let description = [{
+    `cache[g, rows[g, t], ..., positions[g, t], :] = value[g, t, ..., :]`, where g counts groups of rows.
+    A negative row writes nothing. Only a cache that is `per_position` takes positions.
+
+    ```mlir
+    graph.update %k to @keys at %rows, %positions : tensor<1x8x4x64xf32>, tensor<1x8xi64>, tensor<1x8xi64>
+    ```
+  }];
+  let arguments = (ins Graph_Tensor:$value, Graph_IndexTensor:$rows, Optional<Graph_IndexTensor>:$positions,
+                       FlatSymbolRefAttr:$state, OptionalAttr<I64Attr>:$member);
+  let assemblyFormat = [{
+    $value `to` $state (`[` $member^ `]`)? `at` $rows (`,` $positions^)? attr-dict `:` type(operands)
+  }];
 }
 
 def Graph_FinalizeOp : Graph_AccessOp<"finalize"> {

@@ -136,6 +136,26 @@ LogicalResult verifyStateAccess(Operation *op, SymbolTableCollection &symbols) {
                  "the state is an accumulator");
 }
 
+LogicalResult UpdateOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto cache = symbols.lookupNearestSymbolFrom<StateOp>(*this, getStateAttr());
+  if (!cache || cache.getKind() != StateKind::Cache)
+    return emitOpError("names no cache: ") << getStateAttr();
+  Shape wanted(cache.getTensorType().getShape());
+  if (cache.getPerPosition() != static_cast<bool>(getPositions()) || rankOf(getValue()) < 2 ||
+      wanted.size() < (getPositions() ? 4 : 2))
+    return emitOpError("requires groups and rows, and positions just if the cache has them");
+  if (getPositions())
+    wanted.erase(wanted.end() - 2);
+  wanted[1] = shapeOf(getValue())[1];
+  const auto isPerToken = [&](Value index) {
+    return shapeOf(index) == ArrayRef(wanted).take_front(2);
+  };
+  return require(*this,
+                 getValue().getType() == cache.getTensorType().clone(wanted) &&
+                     llvm::all_of(getOperands().drop_front(), isPerToken),
+                 "each token has its indices, and a value that fits the cache");
+}
+
 LogicalResult EntryOp::verifySymbolUses(SymbolTableCollection &symbols) {
   for (const FlatSymbolRefAttr name :
        {getCountAttr(), getPrologueAttr(), getBodyAttr(), getEpilogueAttr()})

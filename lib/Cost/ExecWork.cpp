@@ -108,7 +108,9 @@ KernelWork workOf(exec::KernelOp kernel) {
             exec::StateOp other = stateOf(view);
             return other && other.getState() == state.getState();
           };
-          if (state && !write.getAccumulate() && llvm::any_of(read, isSameState))
+          if (write.getOffset())
+            work.traffic.states += elements * elementBytes(write.getView());
+          else if (state && !write.getAccumulate() && llvm::any_of(read, isSameState))
             work.traffic.overwrites += bytesIn(write.getView());
           else
             addResult(work.traffic, write.getView(), write.getAccumulate());

@@ -98,8 +98,8 @@ template <class Op> AttentionWork attentionOf(Op op) {
 bool isLight(Operation *op) {
   if (isa<AccumulateOp>(op))
     return !accumulates(op->getOperand(0).getDefiningOp());
-  return isElementwise(op) || isa<ReduceOp, GatherOp, ConcatOp, RandomOp, StoreOp, SoftmaxOp,
-                                  NormOp, CrossEntropyOp, exec::CopyOp>(op);
+  return isElementwise(op) || isa<ReduceOp, GatherOp, ConcatOp, RandomOp, StoreOp, UpdateOp,
+                                  SoftmaxOp, NormOp, CrossEntropyOp, exec::CopyOp>(op);
 }
 
 class BlockEstimate {

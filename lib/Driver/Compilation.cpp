@@ -3,11 +3,13 @@
 
 #include "Flags/Messages.h"
 #include "Flags/SyncFlags.h"
+#include "Lengths.h"
 #include "dialects/Graph/Graph.h"
 #include "partita/Build/Build.h"
 #include "partita/Emit/Source.h"
 #include "partita/Files/Writing.h"
 #include "partita/Model/QuantizableNodes.h"
+#include "partita/Normalize/Passes.h"
 #include "partita/Sync/Passes.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -92,7 +94,11 @@ FailureOr<Compilation> Compilation::open(const Options &options, MLIRContext &co
   Job adapted;
   if (failed(report(adapt(options.job, *file).moveInto(adapted))))
     return failure();
-  FailureOr<ImportedModel> imported = importModel(*file, adapted);
+  // Generation gives the samples a shape of its own, and only has to tell them from one another.
+  Job asImported = adapted;
+  if (adapted.generates)
+    asImported.batchSize = std::max<int64_t>(file->fixedBatch().value_or(0), 2);
+  FailureOr<ImportedModel> imported = importModel(*file, asImported);
   if (failed(imported))
     return failure();
   for (const std::string &note : imported->report.notes)
@@ -101,13 +107,33 @@ FailureOr<Compilation> Compilation::open(const Options &options, MLIRContext &co
   Compilation compilation(options, std::move(*file), std::move(*imported));
   Job &job = compilation.options.job = std::move(adapted);
   const int64_t importedBatch = compilation.imported.report.batchSize;
+  const int64_t copies = std::max<int64_t>(asImported.batchSize / importedBatch, 1);
   const ModuleOp module = *compilation.imported.module;
-  job.batchSize = std::max(job.batchSize, importedBatch);
+  job.batchSize = std::max(job.batchSize, job.generates ? 1 : importedBatch);
   compilation.labels = labelsOf(compilation.model, compilation.imported, job);
+  const bool hasPenalty = llvm::any_of(graph::statesOf(module, graph::StateKind::Output),
+                                       [](auto state) { return state.getIsPenalty(); });
   if (failed(compilation.checkPorts()) ||
-      failed(Pipeline(job, {}, observer).normalize(job.batchSize / importedBatch).run(module)))
+      failed(Pipeline(job, {}, observer).normalize(copies).run(module)) ||
+      failed(
+          report(checkLengths(compilation.model, module, compilation.labels, job, hasPenalty))) ||
+      failed(compilation.addShorterLengths(copies)))
     return failure();
   return compilation;
+}
+
+LogicalResult Compilation::addShorterLengths(int64_t copies) {
+  if (options.job.generates)
+    return success();
+  for (Job job = options.job; const int64_t length : options.job.shorterLengths) {
+    job.sizes[job.lengthName] = length;
+    FailureOr<ImportedModel> own = importModel(model, job);
+    if (failed(own) || failed(Pipeline(job).normalize(copies).run(*own->module)) ||
+        failed(shareRandomNumbers(*imported.module, *own->module)))
+      return failure();
+    shorter.push_back(std::move(own->module));
+  }
+  return success();
 }
 
 LogicalResult Compilation::checkPorts() const {
@@ -124,8 +150,12 @@ LogicalResult Compilation::checkPorts() const {
 }
 
 Subject Compilation::subject() const {
-  return {imported.module.get(), options.job,
-          imported.report.fixedBatch ? imported.report.batchSize : 0};
+  Subject subject{imported.module.get(), options.job,
+                  imported.report.fixedBatch && !options.job.generates ? imported.report.batchSize
+                                                                       : 0};
+  for (const OwningOpRef<ModuleOp> &module : shorter)
+    subject.shorter.push_back(module.get());
+  return subject;
 }
 
 runtime::PlanSubject Compilation::describe() const {
@@ -140,7 +170,7 @@ runtime::PlanSubject Compilation::describe() const {
           describeAdaptation(job.adaptation),
           job.batchSize,
           job.sizes,
-          lossName(job),
+          job.generates ? "generate" : lossName(job),
           job.optimizer,
           runtime::enumName(job.precision),
           describeSync(job.sync)};

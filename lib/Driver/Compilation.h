@@ -32,6 +32,8 @@ private:
       : options(options), model(std::move(model)), imported(std::move(imported)) {}
 
   mlir::LogicalResult checkPorts() const;
+  /// Imports and normalizes the model again for each of the job's shorter lengths.
+  mlir::LogicalResult addShorterLengths(int64_t copies);
   [[nodiscard]] mlir::FailureOr<std::string> sourceOf(const Realization &realization,
                                                       Target target) const;
   /// Writes the weights as `draft`, and renames that to `path` only once `writeProgram` is done, so
@@ -42,6 +44,7 @@ private:
   Options options;
   model::Model model;
   ImportedModel imported;
+  std::vector<mlir::OwningOpRef<mlir::ModuleOp>> shorter;
   ProgramLabels labels;
 };
 

@@ -70,6 +70,14 @@ void addTokens(ProgramLabels &labels, const model::Model &model) {
     labels.padToken = token;
   labels.isPadAmbiguous = llvm::is_contained(tokensFor("eos_token_id"), labels.padToken) ||
                           llvm::is_contained(tokensFor("bos_token_id"), labels.padToken);
+  // As in transformers, a generation config overrides the model's own.
+  const auto toGenerate = [&](const std::string &key) {
+    const auto own = runtime::tokensIn(record->files["generation_config.json"], key);
+    return own.empty() ? tokensFor(key) : own;
+  };
+  labels.stopTokens = toGenerate("eos_token_id");
+  for (const int64_t token : toGenerate("decoder_start_token_id"))
+    labels.startToken = token;
 }
 } // namespace
 

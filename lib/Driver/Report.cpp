@@ -25,14 +25,20 @@ constexpr size_t mostRanksShown = 8;
 /// Steps that differ by less than this share take the same time.
 constexpr double sameTime = 0.001;
 
-std::array<std::pair<llvm::StringRef, int64_t>, 7> columnsOf(const Memory &memory) {
-  return {{{"weights", memory.weights},
-           {"gradients", memory.gradients},
-           {"optimizer", memory.optimizer},
-           {"activations", memory.activations},
-           {"buffers", memory.buffers},
-           {"total", memory.total()},
-           {"live", memory.live}}};
+/// Only a program that generates has a cache.
+llvm::SmallVector<std::pair<llvm::StringRef, int64_t>> columnsOf(const Memory &memory,
+                                                                 const Job &job) {
+  llvm::SmallVector<std::pair<llvm::StringRef, int64_t>> columns{
+      {"weights", memory.weights},
+      {"gradients", memory.gradients},
+      {"optimizer", memory.optimizer},
+      {"activations", memory.activations},
+      {"buffers", memory.buffers},
+      {"total", memory.total()},
+      {"live", memory.live}};
+  if (job.generates)
+    columns.insert(columns.begin() + 1, {"cache", memory.cache});
+  return columns;
 }
 
 std::array<std::pair<llvm::StringRef, double>, 4> partsOf(const TimeBreakdown &time) {
@@ -118,11 +124,11 @@ void printThroughput(const Planned &planned, const Subject &subject, llvm::raw_o
     out << "checkpoint " << formatBytes(checkpointBytesOf(planned.outcome.best)) << "\n";
 }
 
-void printMemory(const Realization &realization, llvm::raw_ostream &out) {
+void printMemory(const Realization &realization, const Job &job, llvm::raw_ostream &out) {
   const Memory &tightest = realization.tightest();
   const size_t ranks = realization.memory.size();
   out << llvm::formatv("\n{0,-14}", "memory a rank");
-  for (const auto &[name, bytes] : columnsOf({}))
+  for (const auto &[name, bytes] : columnsOf({}, job))
     out << llvm::formatv("{0,12}", name);
   for (const auto &[rank, memory] : llvm::enumerate(realization.memory)) {
     if (ranks > mostRanksShown && rank > 0 && rank + 1 < ranks && &memory != &tightest)
@@ -133,7 +139,7 @@ void printMemory(const Realization &realization, llvm::raw_ostream &out) {
                                             ? "pp rank " + std::to_string(rank)
                                         : realization.servers ? "workers"
                                                               : "all ranks");
-    for (const auto &[name, bytes] : columnsOf(memory))
+    for (const auto &[name, bytes] : columnsOf(memory, job))
       out << llvm::formatv("{0,12}", formatBytes(bytes));
   }
   out << "\n";
@@ -275,7 +281,7 @@ void printPlan(const Planned &planned, const Subject &subject, llvm::raw_ostream
     out << llvm::formatv("  with --precision bf16, this plan would take {0}\n",
                          formatSeconds(*seconds));
   printThroughput(planned, subject, out);
-  printMemory(planned.outcome.best, out);
+  printMemory(planned.outcome.best, subject.job, out);
   printRunnersUp(planned.outcome, out);
   if (planned.platform.cluster.hasGpus())
     printImplementations(Inventory(planned.outcome.best.scheduled.get()), Fp8Reasons(subject), out);
@@ -285,7 +291,7 @@ json::Object planReport(const Planned &planned, const Subject &subject) {
   const Realization &best = planned.outcome.best;
   json::Array ranks;
   for (const Memory &memory : best.memory) {
-    json::Object kinds = objectOf(columnsOf(memory));
+    json::Object kinds = objectOf(columnsOf(memory, subject.job));
     kinds["limit"] = memory.limit == Platform::unlimited ? json::Value(nullptr) : memory.limit;
     kinds["host"] = memory.host;
     ranks.push_back(std::move(kinds));
@@ -297,6 +303,10 @@ json::Object planReport(const Planned &planned, const Subject &subject) {
   const Workload workload(subject);
   Throughput(workload, planned).addTo(report);
   report["model_flops"] = workload.flops;
+  if (subject.job.generates) {
+    report["cache_bytes"] = std::ranges::max(best.memory, {}, &Memory::cache).cache;
+    report["token_seconds"] = best.prediction.stepSeconds;
+  }
   report["checkpoint_bytes"] =
       subject.job.trains() ? json::Value(checkpointBytesOf(best)) : nullptr;
   report["peak_bytes"] = best.peakBytes();

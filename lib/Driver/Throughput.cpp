@@ -88,7 +88,14 @@ int64_t savedCopiesOf(StateOp state, const Strategy &strategy) {
 
 Workload::Workload(const Subject &subject)
     : samples(subject.job.batchSize), tokensPerSample(tokensPerSampleOf(subject.normalized)),
-      flops(flopsOf(subject)) {}
+      flops(flopsOf(subject)) {
+  // A step of generation is one token for each sample, which takes its share of the whole model.
+  if (StateOp tokens = stateWith(subject.normalized, Role::Tokens)) {
+    flops *=
+        static_cast<double>(samples) / static_cast<double>(tokens.getTensorType().getNumElements());
+    tokensPerSample = 1;
+  }
+}
 
 Throughput::Throughput(const Workload &workload, const Planned &planned) {
   const Realization &best = planned.outcome.best;

@@ -93,7 +93,8 @@ std::optional<Walk> KernelForm::accessOf(Operation *op) const {
     return isa<MemRefType>(operand.get().getType());
   });
   auto lookup = dyn_cast<exec::LookupOp>(op);
-  if (view == op->getOpOperands().end() || !alongRow.contains(op) ||
+  auto write = dyn_cast<exec::WriteOp>(op);
+  if (view == op->getOpOperands().end() || !alongRow.contains(op) || (write && write.getOffset()) ||
       exec::bufferOf(view->get()).getDefiningOp<exec::TableOp>() ||
       (lookup && (byColumns || lookup.getLimit() == 0 ||
                   alongRow.contains(lookup.getIndex().getDefiningOp()))))

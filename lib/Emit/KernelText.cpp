@@ -174,8 +174,11 @@ private:
 
   /// All values come before all stores, so that a kernel can update a state in place.
   void printWrites(ArrayRef<exec::WriteOp> writes) {
-    for (exec::WriteOp write : writes)
+    for (exec::WriteOp write : writes) {
       nameOf(storedValue(write));
+      if (write.getOffset())
+        nameOf(write.getOffset());
+    }
     for (exec::WriteOp write : writes) {
       const Type type = write.getValue().getType();
       std::string value = nameOf(storedValue(write));
@@ -184,7 +187,12 @@ private:
                        loaded(write, write.getView()), value);
       if (storageType(type) != computeType(type))
         value = render("{0}({1})", storageType(type), value);
-      out << placeOf(write, write.getView()) << " = " << value << ";\n";
+      std::string further;
+      if (write.getOffset()) {
+        out << render("if ({0} >= 0)\n  ", nameOf(write.getOffset()));
+        further = " + " + nameOf(write.getOffset());
+      }
+      out << placeOf(write, write.getView(), further) << " = " << value << ";\n";
     }
   }
 

@@ -76,12 +76,16 @@ public:
     StateOp input = statesOf(module, StateKind::Input).front();
     const ArrayRef<int64_t> shape = input.getStoredShape();
     const bool holdsTokens = shape.size() == 2 && input.getIndexLimit();
+    // Generation's ports count groups of rows.
+    StateOp chosen = stateWith(module, Role::BestToken);
+    const int64_t batchSize =
+        ShapedType::getNumElements(chosen ? chosen.getStoredShape() : shape.take_front());
     const std::pair<StringRef, std::string> fields[] = {
         {"model", quoted(labels.model)},
         {"strategy", quoted(labels.strategy)},
         {"optimizer", optimizer()},
-        {"batchSize", std::to_string(shape[0])},
-        {"microBatchSize", std::to_string(shape[0] / piecesOfBatch(module))},
+        {"batchSize", std::to_string(batchSize)},
+        {"microBatchSize", std::to_string(batchSize / piecesOfBatch(module))},
         {"tokensPerSample", std::to_string(holdsTokens ? shape[1] : 0)},
         {"slotCount", std::to_string(numbering.slotCount)},
         {"channelCount", std::to_string(numbering.channelCount)},
@@ -262,10 +266,11 @@ private:
                                                           array("Hyperparameter", rows))});
   }
 
-  [[nodiscard]] std::string sequence() const {
-    return render("{{{0}, {1}, {2}, {3}, {4}}", labels.isCausal, labels.separatesRecords,
+  std::string sequence() {
+    return render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}}", labels.isCausal, labels.separatesRecords,
                   labels.padToken, labels.isPadAmbiguous,
-                  labels.tokenizer.empty() ? "nullptr" : quoted(labels.tokenizer));
+                  labels.tokenizer.empty() ? "nullptr" : quoted(labels.tokenizer),
+                  labels.startToken, array("Index", ArrayRef(labels.stopTokens)));
   }
 
   std::string indexChecks() {
@@ -290,14 +295,16 @@ private:
     SmallVector<std::string> rows;
     for (auto [state, slot] : numbering.firstSlots)
       if (state.getKind() == kind && !state.getActivation())
-        rows.push_back(render(
-            "{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}, {9}}", quoted(state.getMemberName()),
-            state.getFallbackAttr() ? quoted(state.getFallbackAttr()) : "nullptr",
-            elementType(state.getTensorType().getElementType()), slot,
-            array("Index", state.getStoredShape().drop_front()), state.getIndexLimit().value_or(0),
-            state.getIsLabel(), state.getNonNegative(),
-            labels.perPosition.contains(state.getMemberName()),
-            labels.withNamedSize.contains(state.getMemberName())));
+        rows.push_back(
+            render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}, {9}{10}}",
+                   quoted(state.getMemberName()),
+                   state.getFallbackAttr() ? quoted(state.getFallbackAttr()) : "nullptr",
+                   elementType(state.getTensorType().getElementType()), slot,
+                   array("Index", state.getStoredShape().drop_front()),
+                   state.getIndexLimit().value_or(0), state.getIsLabel(), state.getNonNegative(),
+                   labels.perPosition.contains(state.getMemberName()),
+                   labels.withNamedSize.contains(state.getMemberName()),
+                   state.getRole() ? ", Role::" + enumerator(enumName(*state.getRole())) : ""));
     return array("Port", rows);
   }
 
@@ -333,8 +340,9 @@ private:
       schedules.push_back(render("{{{0}, {1}, {2}}", schedule.getPipelineRank(), array("Row", rows),
                                  braced(schedule.getPredicted().value_or(ArrayRef<double>()))));
     }
-    return render("{{EntryKind::{0}, {1}}", enumerator(enumName(op.getKind())),
-                  array("Schedule", schedules));
+    return render("{{EntryKind::{0}, {1}{2}}", enumerator(enumName(op.getKind())),
+                  array("Schedule", schedules),
+                  op.getLength() ? render(", {0}", *op.getLength()) : "");
   }
 
   std::string arena(exec::ArenaOp op) {

@@ -9,22 +9,6 @@ using namespace partita::graph;
 namespace partita {
 
 namespace {
-/// Whether each element is at most its position plus `slack`.
-bool followsPosition(Value end, double slack) {
-  Operation *op = end.getDefiningOp();
-  if (auto iota = dyn_cast<IotaOp>(op))
-    return splatValue(iota.getOffset()).value_or(HUGE_VAL) <= slack &&
-           llvm::count(iota.getStrides(), 1) == 1 && *llvm::max_element(iota.getStrides()) == 1;
-  if (isa<BroadcastOp, ReshapeOp, arith::ExtSIOp, arith::TruncIOp>(op))
-    return followsPosition(op->getOperand(0), slack);
-  if (isa<arith::MinSIOp>(op))
-    return llvm::any_of(op->getOperands(),
-                        [&](Value each) { return followsPosition(each, slack); });
-  const std::optional<double> shift =
-      isa<arith::AddIOp>(op) ? splatValue(op->getOperand(1)) : std::nullopt;
-  return shift && followsPosition(op->getOperand(0), slack - *shift);
-}
-
 bool comesFromPositions(Value segments, const SymbolTable &symbols) {
   llvm::SetVector<Value> values;
   values.insert(segments);
@@ -51,9 +35,9 @@ AttentionPattern attentionPatternOf(ModuleOp module) {
   module.walk([&](AttentionOp attention) {
     if (isForCoveredRows(attention))
       return;
-    const Value end = attention.getKeyEnd(), segments = attention.getRowSegment();
+    const Value segments = attention.getRowSegment();
     const AttentionPattern others = all.value_or(AttentionPattern{true, true});
-    all = {others.isCausal && end && followsPosition(end, 1),
+    all = {others.isCausal && isCausal(attention),
            others.separatesRecords && segments && comesFromPositions(segments, symbols)};
   });
   return all.value_or(AttentionPattern());

@@ -125,9 +125,14 @@ struct ChooseResiduals : impl::ChooseResidualsBase<ChooseResiduals> {
 
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
+    for (const func::FuncOp body : bodiesOf(symbols))
+      chooseIn(body, symbols);
+  }
+
+  void chooseIn(func::FuncOp body, SymbolTable &symbols) const {
     SmallVector<CallOp> chain;
     llvm::MapVector<StringRef, std::map<Recompute, Instances>> blocks;
-    for (CallOp call : entryFunction(symbols, EntryPart::Body).getOps<CallOp>()) {
+    for (CallOp call : body.getOps<CallOp>()) {
       if (call.getKind() == CallKind::Forward)
         chain.push_back(call);
       else

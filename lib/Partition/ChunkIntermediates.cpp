@@ -130,7 +130,7 @@ private:
       else if (!needed.empty() && op->isBeforeInBlock(needed.back()))
         later.push_back(op);
     // A store that moved might be missed by a load.
-    return failure(region.empty() || llvm::any_of(later, llvm::IsaPred<StoreOp>));
+    return failure(region.empty() || llvm::any_of(later, llvm::IsaPred<StoreOp, UpdateOp>));
   }
 
   /// Wide values from elsewhere, such as labels that are spread over the classes, are made anew.

@@ -131,11 +131,13 @@ void hoist(CallOp forwardCall, CallOp backwardCall, const SymbolTable &symbols) 
 struct HoistLossGradient : impl::HoistLossGradientBase<HoistLossGradient> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    const auto calls = llvm::to_vector(entryFunction(symbols, EntryPart::Body).getOps<CallOp>());
-    const auto *turn =
-        llvm::find_if(calls, [](CallOp call) { return call.getKind() == CallKind::Backward; });
-    if (turn != calls.end() && CallOp(*turn).getLayer() == CallOp(turn[-1]).getLayer())
-      hoist(turn[-1], *turn, symbols);
+    for (func::FuncOp body : bodiesOf(symbols)) {
+      const auto calls = llvm::to_vector(body.getOps<CallOp>());
+      const auto *turn =
+          llvm::find_if(calls, [](CallOp call) { return call.getKind() == CallKind::Backward; });
+      if (turn != calls.end() && CallOp(*turn).getLayer() == CallOp(turn[-1]).getLayer())
+        hoist(turn[-1], *turn, symbols);
+    }
   }
 };
 } // namespace

@@ -59,7 +59,11 @@ func::FuncOp split(func::FuncOp backward, SymbolTable &symbols) {
 struct SplitWeightGradients : impl::SplitWeightGradientsBase<SplitWeightGradients> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    func::FuncOp model = entryFunction(symbols, EntryPart::Body);
+    for (const func::FuncOp body : bodiesOf(symbols))
+      splitIn(body, symbols);
+  }
+
+  static void splitIn(func::FuncOp model, SymbolTable &symbols) {
     Builder b = Builder::atEnd(model);
     DenseMap<Operation *, func::FuncOp> halves;
     for (CallOp call : llvm::to_vector(model.getOps<CallOp>())) {

@@ -1,2 +1,2 @@
 partita_passes(Pipeline)
-partita_library(PartitaPipeline LINK PartitaNormalize PartitaPartition PartitaSchedule PartitaSync PartitaTrain)
+partita_library(PartitaPipeline LINK PartitaGenerate PartitaNormalize PartitaPartition PartitaSchedule PartitaSync PartitaTrain)

@@ -1,6 +1,7 @@
 // Which passes each phase runs, and why in that order.
 #include "partita/Pipeline/Pipeline.h"
 
+#include "partita/Generate/Passes.h"
 #include "partita/Normalize/Passes.h"
 #include "partita/Partition/Passes.h"
 #include "partita/Schedule/Passes.h"
@@ -37,6 +38,14 @@ std::unique_ptr<Pass> passBeforeStagesFor(const Sync &sync) {
   if (sync.method == Sync::Dgc)
     return createDgc({listOf(sync.sparsities)});
   return sync.method == Sync::OneBitAdam ? createOneBitAdam() : nullptr;
+}
+
+/// Empty if the job leaves them to the target.
+SmallVector<int64_t> prefillLengthsOf(const Job &job) {
+  SmallVector<int64_t> lengths = listOf(job.shorterLengths);
+  if (!lengths.empty())
+    lengths.push_back(job.sizes.at(job.lengthName));
+  return lengths;
 }
 
 /// Samples go first and last: micro-batches see the plain graph, and ZeRO shards what the other
@@ -108,6 +117,8 @@ Pipeline &Pipeline::normalize(int64_t copies) {
   const Adaptation &adaptation = job.adaptation;
   const bool inspects = !job.inspectedNodes.empty();
   end(Phase::Import).observe("import").add(createRepeatBatch({copies}));
+  if (job.generates)
+    add(createMarkTokens());
   if (inspects)
     add(createTapActivations({listOf(job.inspectedNodes)}));
   // The loss comes before factors are refined, so that labels are refined with the logits.
@@ -140,7 +151,10 @@ Pipeline &Pipeline::prepareForward() {
 
 Pipeline &Pipeline::buildStep(int64_t stages) {
   // From here on a repeated block is worked on once.
-  add(createOutlineBlocks({static_cast<unsigned>(stages)}), createCountStrayIndices());
+  add(createOutlineBlocks({static_cast<unsigned>(stages)}));
+  if (const int64_t rows = plan.strategy.microBatchSize; job.generates)
+    add(createDeriveGeneration({job.batchSize / rows, rows, prefillLengthsOf(job)})).simplify();
+  add(createCountStrayIndices());
   if (job.trains())
     add(createDifferentiate(), createAddOptimizer({job.optimizer, job.precision, job.sync.method}));
   if (!job.adaptation.quantize.empty())

@@ -1,4 +1,5 @@
 // Makes the dialects, passes and phases known to `partita-opt`.
+#include "partita/Generate/Passes.h"
 #include "partita/Normalize/Passes.h"
 #include "partita/Partition/Passes.h"
 #include "partita/Pipeline/Pipeline.h"
@@ -66,6 +67,7 @@ void registerPasses() {
   registerCSEPass();
   registerNormalizePasses();
   registerTrainPasses();
+  registerGeneratePasses();
   registerPartitionPasses();
   registerSyncPasses();
   registerSchedulePasses();

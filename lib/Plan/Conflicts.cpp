@@ -37,6 +37,9 @@ void addMethods(std::vector<Feature> &all) {
                              {"--quantize", &Adaptation::quantize}})
     all.push_back(
         {flag, "", [globs](auto &job, auto &) { return !(job.adaptation.*globs).empty(); }});
+  all.push_back(
+      {"--dim", "seq=A,B", [](auto &job, auto &) { return !job.shorterLengths.empty(); }});
+  all.push_back({"--generate", "", [](auto &job, auto &) { return job.generates; }});
 }
 
 void addLayouts(std::vector<Feature> &all) {
@@ -51,6 +54,9 @@ void addLayouts(std::vector<Feature> &all) {
                              {"ep", &Strategy::ep}})
     all.push_back({key, ">1", [degree](auto &, auto &strategy) { return strategy.*degree > 1; }});
   all.push_back({"zero", ">0", [](auto &, auto &strategy) { return strategy.zero > 0; }});
+  all.push_back({"attention=", "plain", [](auto &, auto &strategy) {
+                   return strategy.attention == AttentionKind::Plain;
+                 }});
   all.push_back({"recompute", "",
                  [](auto &, auto &strategy) { return strategy.recompute != Recompute::None; }});
   for (auto [name, kind] :
@@ -115,7 +121,23 @@ const std::vector<Conflict> &conflicts() {
        "the host makes one elementwise pass over a weight, and this optimizer needs norms"},
       {{"--quantize"},
        {"--precision fp8"},
-       "fp8 would round the 8-bit levels again, to fewer bits: give --precision bf16"}};
+       "fp8 would round the 8-bit levels again, to fewer bits: give --precision bf16"},
+      {{"--generate"},
+       {"cp>1", "zero>0"},
+       "a step of one token has no positions to split, and no work to hide a gather of the weights "
+       "behind: give tp or pp"},
+      {{"--generate"}, {"attention=plain"}, "a cache is derived from fused attention"},
+      {{"--generate"},
+       {"--precision fp8"},
+       "the rows of a matmul would share its scale, and an answer depend on its neighbours: give "
+       "--precision bf16"},
+      {{"--dim seq=A,B"},
+       {"--precision fp8", "--quantize"},
+       "scales are taken over all positions, and would differ with the padding"},
+      {{"--dim seq=A,B"},
+       syncs({"dgc", "1bit-adam", "local-sgd", "adaptive-local-sgd", "server", "async-server",
+              "geo-server"}),
+       "the method edits the step of one length"}};
   return all;
 }
 

@@ -178,13 +178,11 @@ private:
     int64_t deviceEnd = 0, hostEnd = 0;
     int64_t liveBytes = peak.liveBytes;
     for (auto [state, member] : slotOrder(functions.getArrayRef(), rank == 0)) {
-      const bool isPort =
-          state.getKind() == StateKind::Input || state.getKind() == StateKind::Output;
       const bool isStash = state.getKind() == StateKind::Stash;
       const int64_t bytes = slotBytes.at(state);
-      const int64_t copies = isStash  ? stashes.takeCopies(used.lookup(state))
-                             : isPort ? dist::axisSize(module, dist::microAxis)
-                                      : 1;
+      const int64_t copies = isStash                      ? stashes.takeCopies(used.lookup(state))
+                             : graph::holdsSamples(state) ? dist::axisSize(module, dist::microAxis)
+                                                          : 1;
       int64_t &end = isOffloaded(state) ? hostEnd : deviceEnd;
       slots.push_back(b.getAttr<exec::SlotAttr>(FlatSymbolRefAttr::get(state), member, end, copies,
                                                 aligned(bytes), used.lookup(state).users));

@@ -115,8 +115,9 @@ std::vector<Strategy> enumerate(const Request &request, const Subject &subject,
              return sizes;
            });
   all.keep([&](const Strategy &strategy) { return splitsBatch(strategy, subject); });
-  all.vary("sp", &Strategy::sp,
-           [](const Strategy &strategy) { return strategy.tp > 1 ? Numbers{0, 1} : Numbers{0}; });
+  all.vary("sp", &Strategy::sp, [&](const Strategy &strategy) {
+    return strategy.tp > 1 && !job.generates ? Numbers{0, 1} : Numbers{0};
+  });
   all.vary("zero", &Strategy::zero, [&](const Strategy &strategy) {
     return strategy.dp * strategy.cp == 1 ? Numbers{0}
            : job.trains()                 ? Numbers{0, 1, 2, 3}

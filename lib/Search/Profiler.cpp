@@ -56,6 +56,7 @@ struct Scaling {
     for (States *states : {&run.own, &run.tied, &run.experts})
       for (double *bytes : {&states->optimizer, &states->gradients, &states->weights})
         *bytes *= weights();
+    run.cache *= samples() * weights();
     run.handedOn *= values(0);
     run.largestValue *= values(0);
   }

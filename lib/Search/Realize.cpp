@@ -68,6 +68,7 @@ Memory memoryOf(exec::ArenaOp arena, const SymbolTable &symbols, bool hasOwnMemo
             {StateKind::Weight, StateKind::Frozen, StateKind::Copy, StateKind::Statistic}, kind)
             ? memory.weights
         : kind == StateKind::Stash     ? memory.activations
+        : kind == StateKind::Cache     ? memory.cache
         : !state.getWeight()           ? memory.buffers
         : kind == StateKind::Optimizer ? memory.optimizer
                                        : memory.gradients;

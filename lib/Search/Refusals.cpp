@@ -15,7 +15,7 @@ void Refusals::noteUnsharded(const Strategy &strategy) {
 void Refusals::noteUnrealized(const Strategy &strategy) {
   ++count;
   const int64_t microBatches = strategy.microBatchCount(job.batchSize);
-  if (microBatches == 1 || mixesSamples.has_value())
+  if (microBatches == 1 || job.generates || mixesSamples.has_value())
     return;
   mlir::OwningOpRef<mlir::ModuleOp> module = step.clone();
   mixesSamples = failed(Pipeline(job, {{.microBatchSize = job.batchSize / microBatches}})

@@ -1,6 +1,8 @@
 // Builds unsharded steps, and answers questions about them.
 #include "Steps.h"
 
+#include "partita/Normalize/Passes.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -12,21 +14,42 @@ namespace {
 auto chainOf(ModuleOp step) { return bodyOf(SymbolTable(step)).getOps<CallOp>(); }
 } // namespace
 
+Steps::Modules Steps::prepare(const Strategy &strategy) const {
+  Modules modules;
+  for (ModuleOp normalized :
+       llvm::concat<const ModuleOp>(ArrayRef(subject.normalized), subject.shorter)) {
+    const ModuleOp module = *modules.emplace_back(normalized.clone());
+    exec::attr::target.set(module, target);
+    if (failed(Pipeline(subject.job, {strategy}, observer).prepareForward().run(module)))
+      return {};
+  }
+  return modules;
+}
+
+OwningOpRef<ModuleOp> Steps::build(const Modules &forward, const Strategy &strategy,
+                                   int64_t granularity) const {
+  OwningOpRef<ModuleOp> step;
+  for (const auto [index, module] : llvm::enumerate(forward)) {
+    OwningOpRef<ModuleOp> own = module.get().clone();
+    Pipeline pipeline(subject.job, {strategy}, step ? Observer() : observer);
+    if (failed(pipeline.buildStep(granularity).run(*own)) ||
+        (step && failed(addShorterEntry(*step, *own, subject.job.shorterLengths[index - 1]))))
+      return nullptr;
+    if (!step)
+      step = std::move(own);
+  }
+  return step;
+}
+
 ModuleOp Steps::get(const Strategy &strategy, int64_t granularity) {
   const Variant variant{strategy.attention, strategy.ep};
   const auto [forward, isNewForward] = prepared.try_emplace(variant);
-  if (isNewForward) {
-    forward->second = ModuleOp(subject.normalized).clone();
-    exec::attr::target.set(*forward->second, target);
-    if (failed(Pipeline(subject.job, {strategy}, observer).prepareForward().run(*forward->second)))
-      forward->second = nullptr;
-  }
-  const auto [step, isNewStep] = built.try_emplace({variant, granularity});
-  if (isNewStep && forward->second) {
-    step->second = forward->second->clone();
-    if (failed(Pipeline(subject.job, {}, observer).buildStep(granularity).run(*step->second)))
-      step->second = nullptr;
-  }
+  if (isNewForward)
+    forward->second = prepare(strategy);
+  const auto [step, isNewStep] = built.try_emplace(
+      {variant, granularity, subject.job.generates ? strategy.microBatchSize : 0});
+  if (isNewStep)
+    step->second = build(forward->second, strategy, granularity);
   return step->second.get();
 }
 

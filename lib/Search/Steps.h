@@ -21,10 +21,17 @@ public:
 private:
   /// The kind of attention, and `ep`.
   using Variant = std::pair<AttentionKind, int64_t>;
+  using Modules = std::vector<mlir::OwningOpRef<mlir::ModuleOp>>;
+
+  /// The model at its longest, and then at each shorter length. Empty if it cannot be prepared.
+  [[nodiscard]] Modules prepare(const Strategy &strategy) const;
+  [[nodiscard]] mlir::OwningOpRef<mlir::ModuleOp>
+  build(const Modules &forward, const Strategy &strategy, int64_t granularity) const;
 
   exec::TargetAttr target;
-  std::map<Variant, mlir::OwningOpRef<mlir::ModuleOp>> prepared;
-  std::map<std::pair<Variant, int64_t>, mlir::OwningOpRef<mlir::ModuleOp>> built;
+  std::map<Variant, Modules> prepared;
+  /// Also by granularity and, for generation, by micro-batch.
+  std::map<std::tuple<Variant, int64_t, int64_t>, mlir::OwningOpRef<mlir::ModuleOp>> built;
 };
 
 int64_t layerCountOf(mlir::ModuleOp step);

@@ -10,12 +10,13 @@ namespace partita::runtime {
 
 Evaluator::Evaluator(const RunningJob &job, Dataset &data)
     : job(job), sampleCount(data.sampleCount()),
-      executor(job, data, {SampleOrder::Kind::Once, sampleCount, 0}, EntryKind::Evaluate) {}
+      batches(job, data, {SampleOrder::Kind::Once, sampleCount, 0}, EntryKind::Evaluate),
+      executor(job, /*isTraining=*/false) {}
 
 Evaluator::Totals Evaluator::totalsFrom(Index position) {
-  executor.loadBatch(position);
+  const Entry &entry = batches.load(position);
   executor.writeSettings(0, 0);
-  executor.runSchedule();
+  executor.run(entry);
   const double weight = executor.metricShare(Role::EvalWeight);
   Totals totals = {executor.metricShare(Role::EvalLoss) * weight, weight,
                    executor.metricShare(Role::EvalCorrect), executor.metricShare(Role::EvalJudged)};

@@ -1,6 +1,7 @@
 // Scores the weights on --eval-data, and keeps track of whether they still improve.
 #pragma once
 
+#include "core/execution/Batches.h"
 #include "core/execution/Executor.h"
 #include "formats/RunPosition.h"
 
@@ -26,6 +27,7 @@ private:
 
   const RunningJob &job;
   Index sampleCount;
+  Batches batches;
   Executor executor;
 };
 

@@ -71,6 +71,8 @@ ExitStatus runJob(const Program &program, const GpuTarget *gpus, const Options &
     const RunningJob job{program, options, world, arena, trace};
     if (program.optimizer)
       train(job);
+    else if (program.generates())
+      generate(job);
     else
       infer(job);
     return ExitStatus::Done;

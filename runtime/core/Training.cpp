@@ -74,10 +74,10 @@ public:
   Trainer(const RunningJob &job, const OutputFolder &folder, Dataset &data, HeldOut *heldOut,
           const RunIdentity &identity, const std::optional<RunPosition> &resumed,
           Stopwatch sinceLaunch)
-      : job(job), folder(folder), executor(job, data, orderOf(job.options, data), EntryKind::Train),
-        checkpoints(job, identity), position(resumed.value_or(RunPosition())),
-        isSaved(resumed.has_value()), lastStep(identity.lastStep), heldOut(heldOut),
-        sinceLaunch(sinceLaunch),
+      : job(job), folder(folder), batches(job, data, orderOf(job.options, data), EntryKind::Train),
+        executor(job, /*isTraining=*/true), checkpoints(job, identity),
+        position(resumed.value_or(RunPosition())), isSaved(resumed.has_value()),
+        lastStep(identity.lastStep), heldOut(heldOut), sinceLaunch(sinceLaunch),
         progress("step", position.step, lastStep, job.program.tokensPerSample) {
     if (heldOut)
       evaluator.emplace(job, heldOut->data);
@@ -225,11 +225,12 @@ private:
     job.trace.beginStep();
     const Stopwatch stopwatch;
     const double lr = currentLearningRate();
-    savingOnError([&] { executor.loadBatch(position.samples); });
+    const Entry *entry = nullptr;
+    savingOnError([&] { entry = &batches.load(position.samples); });
     executor.writeSettings(position.step + 1, lr,
                            syncModeAfter(job.program.sync, job.options, position));
     job.world.takeSentBytes();
-    executor.runSchedule();
+    executor.run(*entry);
     const auto [loss, gradientNorm, lossScale, sentBytes, flushing, overdue] = agree<6>(
         {executor.metricShare(Role::Loss), executor.metricShare(Role::GradNorm),
          executor.metricShare(Role::UsedLossScale), static_cast<double>(job.world.takeSentBytes()),
@@ -310,7 +311,7 @@ private:
         (metrics.step == 1 || Options::isMultiple(metrics.step, job.options.inspectEvery) ||
          (hasDiverged(metrics) && !hasDivergedBefore))) {
       const std::vector<Description> descriptions =
-          inspect(job, executor.microBatchCount(), metrics.lossScale.value_or(1));
+          inspect(job, job.microBatchCount(), metrics.lossScale.value_or(1));
       toLog([&](RunLog &own) { own.addDescriptions(metrics.step, descriptions); });
     }
   }
@@ -396,6 +397,7 @@ private:
 
   const RunningJob &job;
   const OutputFolder &folder;
+  Batches batches;
   Executor executor;
   CheckpointWriter checkpoints;
   RunPosition position;

@@ -105,7 +105,7 @@ void listLibraryCalls(const World &world, const Program &program, LibraryCallLis
   step.coordinates = world.coordinates();
   for (step.syncMode = 0; step.syncMode <= program.sync.lastMode; ++step.syncMode)
     for (const Entry &entry : program.entries)
-      for (const Row &row : program.scheduleOf(entry.kind, world.coordinates()[0]).rows)
+      for (const Row &row : program.scheduleOf(entry, world.coordinates()[0]).rows)
         for (const int function : row.functions)
           program.functions[function].run(step);
 }

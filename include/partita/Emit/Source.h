@@ -18,6 +18,8 @@ struct ProgramLabels {
   int64_t padToken = -1;
   bool isPadAmbiguous = false;
   std::string tokenizer;
+  int64_t startToken = -1;
+  std::vector<int64_t> stopTokens;
 };
 
 /// The text is the same for all targets but for the header that it includes.

@@ -47,6 +47,7 @@ public:
   /// The forward pass in its final ops and types. Of the strategy it reads `attention` and `ep`.
   Pipeline &prepareForward();
   /// Ends the phase Train with the whole step, as a chain that can be cut into `stages`.
+  /// Generation also depends on the micro-batch.
   Pipeline &buildStep(int64_t stages);
 
   /// What one rank of each stage runs, still as one chain. It begins with `chooseResiduals`.

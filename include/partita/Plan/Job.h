@@ -46,6 +46,11 @@ struct Job {
   int64_t batchSize = 0;
   /// The model's other symbolic sizes.
   std::map<std::string, int64_t> sizes;
+  /// One of them may have shorter lengths too, in rising order.
+  std::string lengthName;
+  std::vector<int64_t> shorterLengths;
+  /// Whether the program extends sequences token by token, `batchSize` of them at once.
+  bool generates = false;
   /// `None` means inference.
   Loss loss = Loss::None;
   /// The output that is trained, or that holds the loss. Empty for the model's first.

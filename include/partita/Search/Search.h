@@ -14,6 +14,8 @@ struct Subject {
   Job job;
   /// The batch that the file was exported at, or 0 if it takes any.
   int64_t fixedBatch = 0;
+  /// Unless the job generates, the model at each of its shorter lengths.
+  std::vector<mlir::ModuleOp> shorter = {};
 
   /// Whether micro-batches would change the result, as they do under BatchNorm.
   [[nodiscard]] bool hasBatchStatistics() const;
@@ -22,6 +24,7 @@ struct Subject {
 /// The memory of one rank, read from its arena.
 struct Memory {
   int64_t weights = 0, gradients = 0, optimizer = 0, activations = 0;
+  int64_t cache = 0;
   /// Inputs, outputs, scalars, and what collectives are under way on at the peak.
   int64_t buffers = 0;
   /// The most that is in use at once. The arena is larger by alignment and holes.
@@ -31,7 +34,7 @@ struct Memory {
   int64_t host = 0, hostLimit = Platform::unlimited;
 
   [[nodiscard]] int64_t total() const {
-    return weights + gradients + optimizer + activations + buffers;
+    return weights + gradients + optimizer + activations + cache + buffers;
   }
   /// The bytes that are needed and those at hand: the device's, unless the host's fall short.
   [[nodiscard]] std::pair<int64_t, int64_t> demand() const {

@@ -10,11 +10,16 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include "llvm/Support/FormatVariadic.h"
+
 #include <cmath>
 
 namespace partita::driver {
 
 namespace {
+/// Each adds to the time that a program takes to compile.
+constexpr size_t mostLengths = 8;
+
 Names<Loss> losses() {
   return {{"cross-entropy", Loss::CrossEntropy},
           {"causal-lm", Loss::CausalLanguageModel},
@@ -71,13 +76,31 @@ CLI::Option *addList(CLI::App &app, const std::string &flag, std::vector<std::st
 }
 
 void bindSizes(Job &job, const std::vector<std::string> &bindings) {
+  std::map<std::string, std::set<int64_t>> all;
   for (const llvm::StringRef binding : bindings) {
-    const auto [name, text] = binding.rsplit('=');
-    int64_t size = 0;
-    if (name.empty() || text.getAsInteger(10, size) || size < 0)
-      throw CLI::ValidationError("--dim", "'" + binding.str() + "' is not NAME=N, such as seq=128");
-    if (job.sizes.try_emplace(name.str(), size).first->second != size)
+    const auto [name, list] = binding.rsplit('=');
+    std::set<int64_t> sizes;
+    for (const llvm::StringRef text : llvm::split(list, ',')) {
+      int64_t size = 0;
+      if (name.empty() || text.trim().getAsInteger(10, size) || size < 0)
+        throw CLI::ValidationError("--dim",
+                                   "'" + binding.str() + "' is not NAME=N, such as seq=128");
+      sizes.insert(size);
+    }
+    if (all.try_emplace(name.str(), sizes).first->second != sizes)
       throw CLI::ValidationError("--dim", "'" + name.str() + "' is given two sizes");
+  }
+  for (const auto &[name, sizes] : all) {
+    job.sizes[name] = *sizes.rbegin();
+    if (sizes.size() == 1)
+      continue;
+    if (!job.lengthName.empty() || *sizes.begin() < 2 || sizes.size() > mostLengths)
+      throw CLI::ValidationError(
+          "--dim",
+          llvm::formatv("only one size may have several lengths: up to {0}, of 2 or more each",
+                        mostLengths));
+    job.lengthName = name;
+    job.shorterLengths.assign(sizes.begin(), std::prev(sizes.end()));
   }
 }
 
@@ -120,7 +143,7 @@ void addModelFlags(CLI::App &app, Options &options) {
       ->transform(count());
   app.add_option_function<std::vector<std::string>>(
          "--dim", [&job](const auto &bindings) { bindSizes(job, bindings); },
-         "Binds a symbolic size. Repeatable")
+         "Binds a symbolic size. That of the tokens may have several, as in seq=64,256. Repeatable")
       ->allow_extra_args(false)
       ->type_name("NAME=N");
   addList(app, "--freeze", job.freeze, "Initializers not to train");
@@ -141,6 +164,8 @@ void addJobFlags(CLI::App &app, Options &options) {
       "--loss", parseLoss,
       "Train, with one of " + listOf(losses()) +
           ". As in mse:NAME, any may name the output to train. Without it, infer");
+  app.add_flag("--generate", job.generates, "Extend --batch sequences at once, token by token")
+      ->excludes("--loss");
   app.add_option_function<std::string>(
          "--class-weights", [&job](const std::string &text) { parseClassWeights(job, text); },
          "How much each class counts in a cross-entropy")

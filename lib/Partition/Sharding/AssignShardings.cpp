@@ -149,7 +149,7 @@ private:
         if (isa<LoadOp>(op))
           define(op.getResult(0), stateNode(&op));
         for (OpOperand &operand : op.getOpOperands())
-          use(operand, stateNode(&op));
+          use(operand, {stateNode(&op).node, operand.getOperandNumber()});
       } else if (!isUniform(op.getResult(0))) {
         const unsigned node = addNode(choices.ofOp(&op, body.contains(function)), count);
         for (OpOperand &operand : op.getOpOperands())

@@ -260,9 +260,29 @@ Choices::List Choices::ofAccumulator(StateOp state, bool inBody) const {
   return choices;
 }
 
+/// Its operands are those of an update. A cache of keys or values is split with its heads.
+Choices::List Choices::ofCache(StateOp cache) const {
+  const auto lying = [](Placement own, Placement indices) {
+    return Choice{{own, indices, indices}, {own}};
+  };
+  if (splitsSamples())
+    return {lying(Placement::split(0), Placement::split(0))};
+  const ArrayRef<int64_t> shape = cache.getTensorType().getShape();
+  List choices;
+  for (const unsigned dimension :
+       llvm::seq<unsigned>(2, shape.size() - (cache.getPerPosition() ? 2 : 0)))
+    if (shape[dimension] > 1 && isTensorAxis())
+      choices.push_back(lying(Placement::split(dimension), Placement::replicated()));
+  if (choices.empty() || !cache.getPerPosition())
+    choices.push_back(lying(Placement::replicated(), Placement::replicated()));
+  return choices;
+}
+
 Choices::List Choices::ofState(StateOp state, bool inBody) const {
+  if (state.getKind() == StateKind::Cache)
+    return ofCache(state);
   const ArrayRef<int64_t> shape = state.getTensorType().getShape();
-  if (state.getKind() == StateKind::Input || state.getKind() == StateKind::Output) {
+  if (holdsSamples(state)) {
     const auto *samples = llvm::find_if(shape, [](int64_t size) { return size > 1; });
     return {stored(splitsSamples() ? Placement::split(samples - shape.begin())
                                    : Placement::replicated())};

@@ -70,6 +70,7 @@ private:
   /// Along "cp", lets an attention have only its own rank's keys, if they count positions too.
   void keepKeysSpread(mlir::Operation *attention, const graph::FactorRule &rule, unsigned rows,
                       ShardingProblem::Choice &choice) const;
+  [[nodiscard]] List ofCache(graph::StateOp cache) const;
   [[nodiscard]] List ofAccumulator(graph::StateOp state, bool inBody) const;
   [[nodiscard]] dist::Placement zeroPlacement(graph::StateOp state, int64_t fromLevel) const;
 

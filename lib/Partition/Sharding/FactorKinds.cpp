@@ -24,7 +24,7 @@ void FactorKinds::follow(func::FuncOp function, const SymbolTable &symbols) {
       pass(call.getArguments(), callee.getArguments());
       pass(resultsOf(callee), call.getResults());
     } else if (auto load = dyn_cast<LoadOp>(op)) {
-      if (StateOp state = stateOf(load, symbols); state.getKind() == StateKind::Input)
+      if (StateOp state = stateOf(load, symbols); holdsSamples(state))
         seed(load, state);
     } else if (auto coordinate = dyn_cast<dist::CoordinateOp>(op)) {
       // Ranks that ZeRO shards over differ in these as they do in their inputs.
@@ -49,6 +49,8 @@ void FactorKinds::seed(LoadOp load, StateOp input) {
   const unsigned first = outermost - shape.begin();
   for (unsigned dimension = first; dimension < sampleRank; ++dimension)
     classes.unionSets(dimension == first ? samples : innerSamples, dimensionOf(load, dimension));
+  if (input.getKind() == StateKind::Cache)
+    return;
   const size_t storedRank = input.getStoredShape().size();
   if (const unsigned next = std::max(first, sampleRank);
       next < shape.size() && storedRank >= (isFloat(load) ? 3 : 2))
@@ -70,6 +72,10 @@ void FactorKinds::linkFactors(Operation *op) {
   // A rank's piece of a dimension, which is a gather by a line of positions, keeps its kind.
   if (auto gather = dyn_cast<GatherOp>(op); gather && gather.getIndices().getDefiningOp<IotaOp>() &&
                                             rankOf(gather) == rankOf(gather.getTable()))
+    rule.results[0] = rule.operands[0];
+  // So does the start of an input, which an entry for shorter sequences takes.
+  if (auto slice = dyn_cast<SliceOp>(op); slice && slice.getInput().getDefiningOp<LoadOp>() &&
+                                          rankOf(slice) == rankOf(slice.getInput()))
     rule.results[0] = rule.operands[0];
 
   SmallVector<std::optional<Dimension>> members(rule.factors.size());

@@ -47,7 +47,10 @@ public:
       for (const int64_t rank : ranks)
         Builder::atEnd(stages.epilogues[rank]).clone(op, values[rank]);
     }
-    symbols.erase(whole);
+    stages.entry.setFunction(EntryPart::Epilogue, nullptr);
+    if (llvm::none_of(whole->getBlock()->getOps<EntryOp>(),
+                      [&](EntryOp other) { return other.getEpilogue() == whole.getSymName(); }))
+      symbols.erase(whole);
   }
 
 private:

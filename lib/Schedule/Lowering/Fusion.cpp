@@ -175,6 +175,9 @@ private:
     if (steps.empty() || isa<AccumulateOp, ReduceOp>(op))
       return false;
     const Step &last = steps.back();
+    // Any other kernel might read the cache.
+    if (isa<UpdateOp>(op) && (last.call || !isa<UpdateOp>(last.members.front().first)))
+      return false;
     return !last.call && !last.outer && ArrayRef(last.loops) == shapeOf(subjectOf(op)) &&
            join(op, steps.size() - 1, firstLoops(last.loops.size()));
   }
@@ -240,6 +243,8 @@ private:
 
 LoopMap Step::operandLoops(Operation *member, unsigned operand) const {
   LoopMap own = members.lookup(member);
+  if (isa<UpdateOp>(member) && operand > 0)
+    return {own[0], own[1]};
   if (!isa<StructuredOp>(member))
     return isa<SequenceOp>(member) ? LoopMap() : own;
   const Equation &equation = equationOf(member);

@@ -164,8 +164,30 @@ private:
     });
   }
 
+  /// The view walks the cache's first row and position, and the indices move it on from there.
+  void writeUpdate(UpdateOp update, Point point) {
+    const Buffers::Place cache = buffers.placeOfAccess(update);
+    const Point token{point[0], point[1]};
+    const auto number = [&](int64_t value) -> Value {
+      return b.create<arith::ConstantOp>(b.getI64IntegerAttr(value));
+    };
+    const auto moved = [&](Value index, size_t dimension) -> Value {
+      return b.create<arith::MulIOp>(at(index, token), number(cache.layout.strides[dimension]));
+    };
+    // The positions of one row span less than its stride, so a negative row keeps its sign.
+    Value offset = moved(update.getRows(), 1);
+    point[1] = {};
+    if (update.getPositions()) {
+      offset = b.create<arith::AddIOp>(offset, moved(update.getPositions(), point.size() - 1));
+      point.insert(point.end() - 1, Coordinate());
+    }
+    b.create<exec::WriteOp>(stored.at(update), viewAt(cache, point), Value(), offset);
+  }
+
   void write(Operation *op, const Point &point) {
-    if (op->getNumResults() == 0) {
+    if (auto update = dyn_cast<UpdateOp>(op)) {
+      writeUpdate(update, point);
+    } else if (op->getNumResults() == 0) {
       const Buffers::Place place = buffers.placeOfAccess(op);
       const Value adds =
           isa<AccumulateOp>(op) ? outside.create<exec::AccumulatingOp>(place.buffer) : Value();

@@ -98,7 +98,7 @@ bool sumsInPlace(Operation *op) {
 
 bool isFusible(Operation *op) {
   return (isElementwise(op) && !sumsInPlace(op)) ||
-         isa<exec::CopyOp, SequenceOp, GatherOp, ReduceOp, StoreOp, AccumulateOp>(op);
+         isa<exec::CopyOp, SequenceOp, GatherOp, ReduceOp, StoreOp, AccumulateOp, UpdateOp>(op);
 }
 
 InlinedValues::InlinedValues(func::FuncOp function, const SymbolTable &symbols) {

@@ -59,7 +59,9 @@ Estimator::Estimator(const Profile &profile, const Strategy &strategy, const Job
       copies(inFlight.of(shape)), memoryBias(memoryBias) {
   for (const Layout::Class &ranks : layout.classes)
     loads.push_back(llvm::map_to_vector<4>(profile.runs, [&](const Run &run) {
-      return loadOf(run, strategy, job.sync, layout, ranks);
+      Load load = loadOf(run, strategy, job.sync, layout, ranks);
+      load.resident += run.cache * static_cast<double>(shape.microBatches);
+      return load;
     }));
 }
 

@@ -118,6 +118,8 @@ private:
     for (const LoadOp load : calleeOf(forward, 0).getOps<LoadOp>())
       loaded.insert(stateOf(load, symbols[0]));
     for (StateOp state : loaded) {
+      if (state.getKind() == StateKind::Cache)
+        run.cache += static_cast<double>(bytesOf(state.getType()));
       if (!llvm::is_contained({StateKind::Weight, StateKind::Frozen, StateKind::Copy},
                               state.getKind()))
         continue;

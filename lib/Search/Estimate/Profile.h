@@ -59,6 +59,8 @@ struct Run {
   /// The bytes that go on to the next layer, and those of the largest value on the way.
   double handedOn = 0, largestValue = 0;
   double libraryCalls = 0;
+  /// The bytes of its caches, for one micro-batch.
+  double cache = 0;
 };
 
 struct Profile {

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from partita.data.tokenizing import fingerprint_of
 from partita.errors import InputError
 from partita.files import check_output
@@ -29,16 +31,17 @@ class Imported:
     notes: list[str]
 
 
-def check_ties(source: Source, loaded: Any, ties: dict[str, str]) -> None:
+def untie_like(loaded: Any, model: Any) -> None:
+    """transformers keeps two tensors apart if the files differ, as Flan-T5's head and embedding do."""
     state = loaded.state_dict()
-    for name, saved in ties.items():
+    for name, saved in find_ties(model, model.all_tied_weights_keys).items():
         if state[name].data_ptr() != state[saved].data_ptr() and not state[name].equal(
             state[saved]
         ):
-            raise InputError(
-                f"{source.name}: config.json ties '{name}' to '{saved}', but their values differ",
-                "set tie_word_embeddings to false in config.json",
-            )
+            owner, _, attribute = name.rpartition(".")
+            shared = model.get_parameter(name)
+            own = torch.nn.Parameter(torch.zeros(()).expand(shared.shape), shared.requires_grad)
+            setattr(model.get_submodule(owner), attribute, own)
 
 
 def describe(source: Source, model: Any, ties: dict[str, str]) -> dict[str, str]:
@@ -84,10 +87,10 @@ def import_model(request: Request, output: Path) -> Imported:
     inputs = request.inputs_for(source.task)
     source.choose_padding(notes)
     model = source.build_skeleton()
-    architecture, ties = type(model).__name__, find_ties(model, model.all_tied_weights_keys)
     loaded = source.load_weights(notes) if request.weights else None
     if loaded is not None:
-        check_ties(source, loaded, ties)
+        untie_like(loaded, model)
+    architecture, ties = type(model).__name__, find_ties(model, model.all_tied_weights_keys)
 
     traced = trace(source, model, notes)
     traced.metadata_props.update(describe(source, model, ties))

@@ -60,7 +60,7 @@ Dataset::Dataset(const std::string &path, std::span<const Port> inputs, const Se
       tokens = &input;
   }
   DataFile file = openData(path, [&](std::string_view name) { return takes(name); });
-  checkOrigin(path, file, options);
+  checkOrigin(path, file, sequence, options);
   if (file.isTokenFile) {
     bindTokenFile(file.tensors.begin()->second);
     countSamples(path);
@@ -92,8 +92,12 @@ bool Dataset::takes(std::string_view name) const {
   });
 }
 
-void Dataset::checkOrigin(const std::string &path, const DataFile &file,
-                          const DataOptions &options) const {
+Index padTokenOf(const Sequence &sequence, const DataOptions &options) {
+  return options.padToken.value_or(sequence.isPadAmbiguous ? -1 : sequence.padToken);
+}
+
+void checkOrigin(const std::string &path, const DataFile &file, const Sequence &sequence,
+                 const DataOptions &options) {
   if (file.isPacked && !sequence.separatesRecords)
     throw badInput(
         path + ": its rows are packed, and this model would let their records see one another",
@@ -206,8 +210,7 @@ void Dataset::findPadding(const std::string &path, const DataFile &file,
   const Index width = rowWidth();
   const auto mask = file.tensors.find(maskName);
   const bool hasMask = mask != file.tensors.end();
-  const Index padToken =
-      options.padToken.value_or(sequence.isPadAmbiguous ? -1 : sequence.padToken);
+  const Index padToken = padTokenOf(sequence, options);
   if (options.padToken >= 0)
     sequence.padToken = padToken;
   if (hasMask && hasSamplesOf(mask->second, {&width, 1}) && mask->second.shape[0] == samples)

@@ -12,6 +12,12 @@
 
 namespace partita::runtime {
 
+/// Throws if the data was prepared for another kind of model.
+void checkOrigin(const std::string &path, const DataFile &file, const Sequence &sequence,
+                 const DataOptions &options);
+/// The token that pads rows without a mask, or -1.
+Index padTokenOf(const Sequence &sequence, const DataOptions &options);
+
 class Dataset {
 public:
   /// Checks names, shapes and counts. Values are checked as they are read.
@@ -19,6 +25,7 @@ public:
           const DataOptions &options = {});
 
   [[nodiscard]] Index sampleCount() const { return samples; }
+  [[nodiscard]] const Port &portOf(std::size_t input) const { return inputs[input]; }
   /// Tells the user which inputs the data lacks, and what they get. Nothing if it has all.
   [[nodiscard]] std::optional<std::string> describeMadeUp() const;
 
@@ -33,6 +40,8 @@ public:
     Index shift, end;
   };
   Row rowOf(Index sample);
+  /// The positions from the start of a sample that bear on a result.
+  Index lengthOf(Index sample);
 
   /// Tells data sets apart by their size and a spread of samples, however those are stored.
   std::uint64_t fingerprint();
@@ -52,7 +61,6 @@ private:
 
   static Filler fillerFor(std::string_view inputName);
   [[nodiscard]] bool takes(std::string_view name) const;
-  void checkOrigin(const std::string &path, const DataFile &file, const DataOptions &options) const;
   void bindTokenFile(const StoredTensor &stream);
   void bindTensors(const std::string &path, const StoredTensors &tensors);
   [[nodiscard]] const StoredTensor *findTokens(const Port &companion,

@@ -58,6 +58,23 @@ Dataset::Row Dataset::rowOf(Index sample) {
   return {shift, extent.end - shift};
 }
 
+Index Dataset::lengthOf(Index sample) {
+  if (rowWidth() == 0)
+    return Program::unbounded;
+  const auto [shift, end] = rowOf(sample);
+  const auto labels = std::ranges::find_if(
+      inputs, [](const Port &input) { return input.isLabel && input.isRow(); });
+  if (labels == inputs.end())
+    return end;
+  readRow(sources[labels - inputs.begin()].tensor, sample, row, reader);
+  const bool labelsTokens = labels->fallback || sequence.isCausal;
+  Index labelled = labelsTokens ? end : rowWidth();
+  while (labelled > 0 && row[(labelled - 1 + shift) % rowWidth()] == ignoredLabel)
+    --labelled;
+  // In a causal model, no label depends on the tokens after it.
+  return sequence.isCausal ? labelled : std::max(labelled, end);
+}
+
 void Dataset::checkRow(Index sample, const Padding::Extent &extent) {
   const bool isUnseen = sequence.isCausal
                             ? !extent.hasHoles

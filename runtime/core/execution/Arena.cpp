@@ -46,6 +46,20 @@ const std::byte *Arena::forReading(const std::byte *source, Index bytes, const s
   return window.data() + (offset - windowOffset);
 }
 
+void Arena::write(std::byte *target, std::span<const std::byte> bytes) {
+  for (Index done = 0; done < std::ssize(bytes); done += windowBytes) {
+    const Index count = std::min(std::ssize(bytes) - done, windowBytes);
+    std::copy_n(&bytes[done], count, forWriting(target + done, count));
+  }
+}
+
+void Arena::read(const std::byte *source, std::span<std::byte> bytes) {
+  for (Index done = 0; done < std::ssize(bytes); done += windowBytes) {
+    const Index count = std::min(std::ssize(bytes) - done, windowBytes);
+    std::copy_n(forReading(source + done, count, source + bytes.size()), count, &bytes[done]);
+  }
+}
+
 bool Arena::isInReach(const std::byte *address) const {
   return window.empty() || (address >= host.data() && address < host.data() + host.size());
 }

@@ -24,6 +24,10 @@ public:
   /// Up to `windowBytes` from `source`, valid until the next call. May read ahead as far as `end`.
   const std::byte *forReading(const std::byte *source, Index bytes, const std::byte *end);
 
+  /// Copies any number of bytes.
+  void write(std::byte *target, std::span<const std::byte> bytes);
+  void read(const std::byte *source, std::span<std::byte> bytes);
+
   /// Completes the host's writes, and forgets what it has read.
   void flush();
   /// Flushes, and returns what the functions of a new step see of the arena.

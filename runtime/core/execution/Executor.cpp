@@ -1,4 +1,4 @@
-// Each rank reads its own samples from the data, so inputs need no communication.
+// The n-th run of a function within an entry's schedule works on micro-batch n.
 #include "Executor.h"
 
 #include "core/comm/Agreement.h"
@@ -30,11 +30,8 @@ Activity activityOf(Task task) {
 
 } // namespace
 
-Executor::Executor(const RunningJob &job, Dataset &data, SampleOrder order, EntryKind entry)
-    : job(job), data(data), order(order), isTraining(entry == EntryKind::Train),
-      schedule(job.program.scheduleOf(entry, job.world.coordinates()[0])),
-      microBatches(job.program.batchSize / (job.world.replicaCount() * job.program.microBatchSize)),
-      runs(job.program.functions.size()) {
+Executor::Executor(const RunningJob &job, bool isTraining)
+    : job(job), isTraining(isTraining), runs(job.program.functions.size()) {
   if (isTraining)
     writeWeightFactors();
   if (!job.program.sync.pulls.empty())
@@ -51,41 +48,6 @@ void Executor::writeWeightFactors() {
   for (const Scalar &setting : job.program.settings)
     for (int slot = setting.slot; const char *weight : setting.weights)
       writeScalar(slot++, factorOf(setting.role, weight, job.options));
-}
-
-Index Executor::firstSampleOf(Index microBatch) const {
-  return (microBatch * job.world.replicaCount() + job.world.replica()) * job.program.microBatchSize;
-}
-
-void Executor::loadBatch(Index position) {
-  job.trace.time("read the batch", Activity::Other, [&] {
-    together(job.world, "a batch to be read", [&] {
-      for (std::size_t input = 0; input < job.program.inputs.size(); ++input)
-        if (job.arena.holds(job.program.inputs[input].slot))
-          loadInput(input, position);
-    });
-  });
-}
-
-void Executor::loadInput(std::size_t input, Index position) {
-  const Port &port = job.program.inputs[input];
-  const Index elements = elementCount(port.shape), width = bytesOf(port.type);
-  for (Index microBatch = 0; microBatch < microBatches; ++microBatch) {
-    std::byte *target = job.arena.address(port.slot, microBatch);
-    for (Index row = 0; row < job.program.microBatchSize; ++row) {
-      const Index place = position + firstSampleOf(microBatch) + row;
-      const Index sample = order.sampleAt(place);
-      for (Index first = 0; first < elements; first += ElementReader::mostElements) {
-        const Index count = std::min(elements - first, ElementReader::mostElements);
-        data.read(input, sample, first, count, job.arena.forWriting(target, count * width));
-        target += count * width;
-      }
-      // The system reads ahead by itself when the order is the stored one.
-      if (order.kind == SampleOrder::Kind::Shuffled)
-        data.prefetch(input, order.sampleAt(place + job.program.batchSize));
-      job.world.reportProgress();
-    }
-  }
 }
 
 void Executor::writeSettings(Index step, double lr, int stepMode) {
@@ -106,10 +68,10 @@ void Executor::writeSettings(Index step, double lr, int stepMode) {
   }
 }
 
-void Executor::runSchedule() {
+void Executor::run(const Entry &entry) {
   Step step = job.arena.beginStep();
   step.coordinates = job.world.coordinates();
-  step.microBatchCount = microBatches;
+  step.microBatchCount = job.microBatchCount();
   step.isTraining = isTraining;
   step.syncMode = mode;
   if (link)
@@ -119,7 +81,9 @@ void Executor::runSchedule() {
     step.device = &traced.emplace(*step.device, job.trace, job.program);
 
   std::ranges::fill(runs, 0);
-  schedule.forEachRun([&](int function) { runFunction(function, step); });
+  job.program.scheduleOf(entry, job.world.coordinates()[0]).forEachRun([&](int function) {
+    runFunction(function, step);
+  });
   job.trace.time("wait", Activity::Idle, [&] { step.device->synchronize(); });
   if (link)
     link->afterRun(step.isTraining, mode);

@@ -9,6 +9,14 @@ void say(const char *kind, const std::string &message) {
   std::fputs((kind + (": " + message) + "\n").c_str(), stderr);
 }
 
+bool RunningJob::readsOutputs() const {
+  for (std::size_t axis = 0; axis < program.mesh.size(); ++axis)
+    if (!program.mesh[axis].splitsSamples() &&
+        world.coordinates()[axis] + 1 != program.mesh[axis].size)
+      return false;
+  return true;
+}
+
 void RunningJob::note(const std::string &message) const {
   if (isLeader())
     say("note", message);

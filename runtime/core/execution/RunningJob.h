@@ -18,6 +18,11 @@ struct RunningJob {
 
   /// The rank that speaks to the user and keeps the output folder in order.
   [[nodiscard]] bool isLeader() const { return world.rank() == 0; }
+  [[nodiscard]] Index microBatchCount() const {
+    return program.batchSize / (world.replicaCount() * program.microBatchSize);
+  }
+  /// One rank of each data-parallel replica does: the last, which is on the last pipeline rank.
+  [[nodiscard]] bool readsOutputs() const;
   [[nodiscard]] Shard shardOf(const Tensor &tensor) const {
     return {tensor, world.mesh(), world.coordinates()};
   }
@@ -32,5 +37,6 @@ void say(const char *kind, const std::string &message);
 /// Each is collective, and runs the whole job.
 void train(const RunningJob &job);
 void infer(const RunningJob &job);
+void generate(const RunningJob &job);
 
 } // namespace partita::runtime

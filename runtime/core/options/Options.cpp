@@ -92,6 +92,40 @@ void addInferenceFlags(CLI::App &app, Options &options, const Program &program) 
       ->check(positive());
 }
 
+void addGenerationFlags(CLI::App &app, GenerationOptions &options, const Program &program) {
+  constexpr Index mostTokens = Index{1} << 20;
+  app.option_defaults()->group("Generation");
+  options.maxNewTokens = program.entries[0].length - 1;
+  addNumber(app, "--max-new-tokens", options.maxNewTokens, runtime::count(1, mostTokens),
+            "The most tokens of an answer");
+  options.stopTokens.assign(program.sequence.stopTokens.begin(), program.sequence.stopTokens.end());
+  const auto setStopTokens = [&options](const std::vector<std::string> &texts) {
+    options.stopTokens.clear();
+    for (const std::string &text : texts)
+      if (text != "none")
+        options.stopTokens.push_back(std::strtoll(text.c_str(), nullptr, 10));
+  };
+  repeatable(
+      app.add_option_function<std::vector<std::string>>(
+          "--stop-token", setStopTokens, "Ends an answer (default: the model's). Repeatable"),
+      "ID|none")
+      ->check([](std::string text) { return text == "none" ? "" : count()(text); });
+  options.startToken = program.sequence.startToken;
+  if (program.entryFor(EntryKind::Encode))
+    addNumber(app, "--start-token", options.startToken, count(),
+              "What the decoder begins with, if the data has no prompts for it");
+  CLI::Option *temperature = addNumber(app, "--temperature", options.temperature, notNegative(),
+                                       "Sample at this temperature; 0 for the likeliest token");
+  addNumber(app, "--top-k", options.topK, count(), "Sample among this many tokens; 0 for all")
+      ->needs(temperature);
+  addNumber(app, "--top-p", options.topP,
+            number("above 0 and at most 1", [](double value) { return value > 0 && value <= 1; }),
+            "Sample among the fewest tokens that have this probability together")
+      ->needs(temperature);
+  app.add_flag("--stream", options.streams,
+               "Print each token as a line of JSON, when it is chosen");
+}
+
 void addInitFlags(CLI::App &app, Options &options) {
   app.option_defaults()->group("Training from scratch");
   CLI::Option *init = app.add_flag("--init", options.initializesRandomly,
@@ -319,8 +353,9 @@ std::string planOf(const Program &program) {
 
 std::string describe(const Program &program) {
   const std::string model = program.model;
-  return (program.optimizer ? "trains " + model + " with " + program.optimizer->name
-                            : "runs " + model) +
+  return (program.optimizer     ? "trains " + model + " with " + program.optimizer->name
+          : program.generates() ? "generates with " + model
+                                : "runs " + model) +
          " in batches of " + std::to_string(program.batchSize);
 }
 
@@ -353,6 +388,8 @@ std::variant<Options, Answer> parseOptions(const Program &program, Side side, in
   addDataFlags(app, options.reading);
   if (program.optimizer)
     addTrainingFlags(app, options, program);
+  else if (program.generates())
+    addGenerationFlags(app, options.generation, program);
   else
     addInferenceFlags(app, options, program);
   if (side != Side::CpuWorker)

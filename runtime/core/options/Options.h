@@ -2,6 +2,7 @@
 #pragma once
 
 #include "DataOptions.h"
+#include "GenerationOptions.h"
 #include "GpuOptions.h"
 #include "LearningRate.h"
 #include "formats/Manifest.h"
@@ -41,6 +42,8 @@ struct Options {
   std::vector<std::string> outputs;
   bool keepsLastPosition = false;
   std::optional<Index> topK;
+
+  GenerationOptions generation;
 
   bool initializesRandomly = false;
   std::optional<double> initDeviation;

@@ -21,7 +21,7 @@ double sumOf(std::span<const double> times) {
 }
 
 std::optional<ActivityTimes> predictionFor(const Program &program, int pipelineRank) {
-  const StepTimes times = program.scheduleOf(program.entries[0].kind, pipelineRank).predicted;
+  const StepTimes times = program.scheduleOf(program.entries[0], pipelineRank).predicted;
   const ActivityTimes all = {times.compute, times.communication, times.idle, times.optimizer, 0};
   return sumOf(all) > 0 ? std::optional(all) : std::nullopt;
 }

@@ -22,11 +22,25 @@ public:
   ProfiledRange &operator=(const ProfiledRange &) = delete;
 };
 
+/// Whether some stages of an entry pass messages while another has no part in that, as the head
+/// has none in a prefill. It would miss their vote.
+bool leavesStageOut(const Program &program, const Entry &entry) {
+  const auto passesMessages = [&](const Schedule &schedule) {
+    bool passes = false;
+    schedule.forEachRun(
+        [&](int function) { passes |= program.functions[function].task == Task::Message; });
+    return passes;
+  };
+  return std::ranges::any_of(entry.schedules, passesMessages) &&
+         !std::ranges::all_of(entry.schedules, passesMessages);
+}
+
 /// A pull from parameter servers interrupts a step, at other calls on each stage, and a stage that
 /// waits for a server cannot vote.
 bool mayCapture(const Program &program) {
   const bool pullsWithinSteps = !program.sync.pulls.empty() && !program.sync.trainsLocally();
-  return settings().usesGraphs && !(program.mesh[0].size > 1 && pullsWithinSteps);
+  return settings().usesGraphs && !(program.mesh[0].size > 1 && pullsWithinSteps) &&
+         std::ranges::none_of(program.entries, std::bind_front(leavesStageOut, program));
 }
 
 } // namespace

@@ -71,9 +71,9 @@ private:
 
   /// A graph takes GPU memory for each call, and a step this long is not bound by its launches.
   static constexpr std::size_t mostCalls = 20'000;
-  /// At most two phases of a sync method take turns, beside an evaluation. Other phases pass for
+  /// A program's entries take turns, and at most two phases of a sync method. Other phases pass for
   /// good, so the step that has not run for the longest gives up its place.
-  static constexpr std::size_t mostKnownSteps = 4;
+  static constexpr std::size_t mostKnownSteps = 10;
 
   template <class Part> void widenReach(const Part & /*part*/) {}
   void widenReach(const std::vector<Transfer> &transfers);

@@ -26,8 +26,11 @@ template <class Enum> constexpr std::optional<Enum> enumNamed(std::string_view n
 }
 
 /// What an entry point of a program does. Parameter servers run `Serve` while workers run `Train`.
-enum class EntryKind : std::uint8_t { Infer, Train, Evaluate, Serve };
-template <> inline constexpr std::array enumNames<EntryKind>{"infer", "train", "evaluate", "serve"};
+/// To generate, `Encode` and `Prefill` fill a row of the caches, and `Decode` extends every row.
+enum class EntryKind : std::uint8_t { Infer, Train, Evaluate, Serve, Decode, Prefill, Encode };
+template <>
+inline constexpr std::array enumNames<EntryKind>{"infer",  "train",   "evaluate", "serve",
+                                                 "decode", "prefill", "encode"};
 
 /// What a function in a schedule does. Workers pull from their servers after the prologue.
 enum class Task : std::uint8_t { Compute, Prologue, Message, Epilogue };
@@ -62,6 +65,18 @@ enum class Role : std::uint8_t {
   EvalCorrect,
   EvalJudged,
 
+  // The ports of generation. Each has a row for each micro-batch of each replica.
+  /// Tokens, and the position of each in its sequence, as I64.
+  Tokens,
+  Positions,
+  /// The row of the caches that `Encode` and `Prefill` fill, or -1 for none.
+  CacheRow,
+  /// For each row of the caches: its logits, the first of the likeliest tokens, and the logarithm
+  /// of that one's probability.
+  Logits,
+  BestToken,
+  BestLogProbability,
+
   // The rest concern only passes.
   LossSum,
   LossScale,
@@ -76,14 +91,38 @@ enum class Role : std::uint8_t {
   ActivationRange
 };
 template <>
-inline constexpr std::array enumNames<Role>{
-    "learning_rate",   "weight_decay",    "clip",        "hyperparameter",
-    "dense_steps",     "sync_mode",       "is_training", "random_key",
-    "lr_scale",        "decay_scale",     "loss",        "grad_norm",
-    "used_loss_scale", "eval_loss",       "eval_weight", "eval_correct",
-    "eval_judged",     "loss_sum",        "loss_scale",  "eval_sum",
-    "grad_squares",    "is_finite",       "momentum",    "variance",
-    "sparsity_mask",   "activation_range"};
+inline constexpr std::array enumNames<Role>{"learning_rate",
+                                            "weight_decay",
+                                            "clip",
+                                            "hyperparameter",
+                                            "dense_steps",
+                                            "sync_mode",
+                                            "is_training",
+                                            "random_key",
+                                            "lr_scale",
+                                            "decay_scale",
+                                            "loss",
+                                            "grad_norm",
+                                            "used_loss_scale",
+                                            "eval_loss",
+                                            "eval_weight",
+                                            "eval_correct",
+                                            "eval_judged",
+                                            "tokens",
+                                            "positions",
+                                            "cache_row",
+                                            "logits",
+                                            "best_token",
+                                            "best_log_probability",
+                                            "loss_sum",
+                                            "loss_scale",
+                                            "eval_sum",
+                                            "grad_squares",
+                                            "is_finite",
+                                            "momentum",
+                                            "variance",
+                                            "sparsity_mask",
+                                            "activation_range"};
 
 /// How replicas keep in step.
 enum class SyncMethod : std::uint8_t {

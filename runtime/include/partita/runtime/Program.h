@@ -115,6 +115,8 @@ struct Port {
   bool isPerPosition = false;
   /// Whether `--dim` has set some size of `shape`.
   bool hasNamedSize = false;
+  /// Of generation's own ports, whose samples are groups of the caches' rows.
+  std::optional<Role> role = {};
 
   [[nodiscard]] bool isRow() const { return isPerPosition && shape.size() == 1; }
 };
@@ -129,6 +131,9 @@ struct Sequence {
   bool isPadAmbiguous = false;
   /// The fingerprint of its tokenizer, or null.
   const char *tokenizer = nullptr;
+  /// What an encoder-decoder's answer begins with, or -1, and what ends any answer.
+  Index startToken = -1;
+  std::span<const Index> stopTokens = {};
 };
 
 /// After a step, `slot` holds as F32 how many indices of a node were not within a size of `limit`.
@@ -198,6 +203,8 @@ struct Schedule {
 struct Entry {
   EntryKind kind;
   std::span<const Schedule> schedules;
+  /// The most positions of a sequence that it takes. 0 stands for all that the inputs have.
+  Index length = 0;
 };
 
 /// What the ranks at one "pp" coordinate hold, for all entries. Slots with no allocation are
@@ -239,7 +246,7 @@ struct Program {
   const char *strategy;
   /// Null for inference.
   const OptimizerFlags *optimizer;
-  /// Samples in one step, over all ranks.
+  /// Samples in one step, over all ranks. In generation, the rows of the caches.
   Index batchSize;
   /// Samples per replica in one pass.
   Index microBatchSize;
@@ -268,15 +275,33 @@ struct Program {
   Sequence sequence = {};
   std::span<const IndexCheck> indexChecks = {};
 
+  [[nodiscard]] bool generates() const { return entries[0].kind == EntryKind::Decode; }
+
   /// A pipeline rank's part in an entry, which may be none. Servers serve while the others train.
-  [[nodiscard]] Schedule scheduleOf(EntryKind kind, int pipelineRank) const {
+  [[nodiscard]] Schedule scheduleOf(const Entry &wanted, int pipelineRank) const {
     for (const Entry &entry : entries)
       for (const Schedule &schedule : entry.schedules)
         if (schedule.pipelineRank == pipelineRank &&
-            (entry.kind == EntryKind::Serve ? EntryKind::Train : entry.kind) == kind)
+            (&entry == &wanted ||
+             (entry.kind == EntryKind::Serve && wanted.kind == EntryKind::Train)))
           return schedule;
     return {pipelineRank, {}};
   }
+
+  /// Of the entries of one kind, the shortest that holds `length` positions, or else the longest.
+  /// Null if there is none.
+  [[nodiscard]] const Entry *entryFor(EntryKind kind, Index length = unbounded) const {
+    const auto misfit = [&](const Entry *entry) {
+      const Index room = entry->length > 0 ? entry->length : unbounded;
+      return room >= length ? std::pair(false, room) : std::pair(true, -room);
+    };
+    const Entry *best = nullptr;
+    for (const Entry &entry : entries)
+      if (entry.kind == kind && (!best || misfit(&entry) < misfit(best)))
+        best = &entry;
+    return best;
+  }
+  static constexpr Index unbounded = Index{1} << 62;
 };
 
 /// The whole executable: parses flags, trains or infers, and returns the exit status.

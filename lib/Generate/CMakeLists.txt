@@ -1,0 +1,2 @@
+partita_passes(Generate)
+partita_library(PartitaGenerate LINK PartitaExec)
