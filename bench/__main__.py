@@ -2,12 +2,13 @@
 
 import sys
 
-from bench import inference, planner, scaling, sync, traffic, training
+from bench import generation, inference, planner, scaling, sync, traffic, training
 from bench.calls import report
 from partita import PartitaError
 
 NAMED = {
     "calls": report,
+    "generation": generation,
     "inference": inference,
     "planner": planner,
     "scaling": scaling,

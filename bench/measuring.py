@@ -18,10 +18,9 @@ from devtools.workspace import core_count
 VARIABLES = local_ranks.VARIABLES | {"CCACHE_DISABLE": "1"}
 
 
-def measure(*command: object) -> float:
-    """Gives the seconds that the command takes, and exits if it fails."""
+def output_of(*command: object) -> str:
+    """Gives all that the command prints, and exits if it fails."""
     words = [str(word) for word in command]
-    start = time.perf_counter()
     result = subprocess.run(
         words,
         env=os.environ | VARIABLES,
@@ -33,6 +32,13 @@ def measure(*command: object) -> float:
     )
     if result.returncode != 0:
         sys.exit(f"{result.stdout}\nbench: exit status {result.returncode}: {shlex.join(words)}")
+    return result.stdout
+
+
+def measure(*command: object) -> float:
+    """Gives the seconds that the command takes."""
+    start = time.perf_counter()
+    output_of(*command)
     return time.perf_counter() - start
 
 

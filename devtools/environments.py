@@ -59,6 +59,7 @@ class Environment:
 
 TOOLCHAIN = Environment("toolchain", ROOT / "environment.yml")
 REFERENCE = Environment("reference", ROOT / "environment-reference.yml")
+LLAMA_CPP = Environment("llama-cpp", ROOT / "environment-llama-cpp.yml")
 
 
 def install(prefix: Path, packages: list[str]) -> None:

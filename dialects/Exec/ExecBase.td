@@ -22,13 +22,14 @@ def Exec_ImplementationKind : Exec_Enum<"ImplementationKind", "what computes a c
     I32EnumAttrCase<"ScalarKernel", 0, "scalar_kernel">,
     I32EnumAttrCase<"TensorCoreKernel", 1, "tensor_core_kernel">,
     I32EnumAttrCase<"Cudnn", 2, "cudnn">, I32EnumAttrCase<"CublasLt", 3, "cublaslt">,
-    I32EnumAttrCase<"CublasLtFp8", 4, "cublaslt_fp8">]>;
+    I32EnumAttrCase<"CublasLtFp8", 4, "cublaslt_fp8">, I32EnumAttrCase<"FewRowsKernel", 5, "few_rows_kernel">]>;
 
 def Exec_Obstacle : Exec_Enum<"Obstacle", "what keeps a call off the tensor cores", [
     I32EnumAttrCase<"None", 0, "none">, I32EnumAttrCase<"Precision", 1, "precision">,
     I32EnumAttrCase<"TypeOnGpu", 2, "type_on_gpu">, I32EnumAttrCase<"KernelOnGpu", 3, "kernel_on_gpu">,
     I32EnumAttrCase<"Alignment", 4, "alignment">, I32EnumAttrCase<"HeadSize", 5, "head_size">,
-    I32EnumAttrCase<"NarrowGroups", 6, "narrow_groups">, I32EnumAttrCase<"Cropping", 7, "cropping">]>;
+    I32EnumAttrCase<"NarrowGroups", 6, "narrow_groups">, I32EnumAttrCase<"Cropping", 7, "cropping">,
+    I32EnumAttrCase<"FewRows", 8, "few_rows">]>;
 
 def Exec_Activation : Exec_Enum<"Activation", "what a product goes through last", [
     I32EnumAttrCase<"None", 0, "none">, I32EnumAttrCase<"Gelu", 1, "gelu">,

@@ -179,6 +179,10 @@ double secondsOf(const MatmulWork &work, const Device &device) {
 }
 
 double secondsOf(const AttentionWork &work, const Device &device) {
+  // Its parts of the keys keep all processors busy, and a second launch joins them.
+  if (uses(ImplementationKind::FewRowsKernel, work.implementation))
+    return combine(work.flops() / device.scalarOperations, work.traffic, device) +
+           device.launchSeconds;
   const ArrayRef<int64_t> slice =
       work.implementation ? work.implementation.getSlice() : ArrayRef<int64_t>();
   const int64_t rowsOfCall =

@@ -78,6 +78,7 @@ void select(TargetAttr target, exec::AttentionOp op) {
                            .bandRanks = exec::ranksAlong(op.getBandAttr(), op),
                            .modifiesScores = op.getSoftCap().has_value(),
                            .hasEvenHeads = hasEvenHeads};
+  problem.hasDrawsOrSegments = op.getView("draws") || op.getView("rowSegment");
   for (auto [role, view] : llvm::zip(op.getRoles().getAsValueRange<StringAttr>(), op.getViews())) {
     if (viewType(view).getRank() == query.getRank())
       problem.isAligned &= isAligned(view);

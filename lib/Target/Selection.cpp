@@ -144,9 +144,12 @@ ImplementationAttr selectAttention(TargetAttr target, const AttentionProblem &pr
   const runtime::AttentionSizes &sizes = problem.sizes;
   const bool isAligned =
       problem.isAligned && (sizes.headDim | sizes.valueHeadDim) % runtime::halvesPerVector == 0;
+  const bool isNarrow = std::max(sizes.headDim, sizes.valueHeadDim) <= runtime::widestKernelHead;
+  if (isAligned && isNarrow && !problem.isGradient && !problem.hasDrawsOrSegments &&
+      runtime::hasFewRows(sizes.group * sizes.positions, sizes.keys))
+    return chosen(target, FewRowsKernel, Obstacle::FewRows);
   Obstacle obstacle = obstacleOf(target, problem.type, isAligned, /*needsAmpere=*/true);
-  if (obstacle == Obstacle::None &&
-      std::max(sizes.headDim, sizes.valueHeadDim) > runtime::widestKernelHead)
+  if (obstacle == Obstacle::None && !isNarrow)
     obstacle = Obstacle::HeadSize;
   if (obstacle != Obstacle::None)
     return chosen(target, ScalarKernel, obstacle);
@@ -157,6 +160,8 @@ ImplementationAttr selectAttention(TargetAttr target, const AttentionProblem &pr
 
 /// `--no-cudnn` gives cuDNN's calls to the kernel, so there is room for that in any case.
 int64_t workspaceBytesOf(ImplementationAttr implementation, const AttentionProblem &problem) {
+  if (implementation.getKind() == FewRowsKernel)
+    return runtime::fewRowsWorkspaceBytes(problem.sizes);
   const int64_t forKernel = runtime::kernelWorkspaceBytes(problem.sizes);
   const ArrayRef<int64_t> slice = implementation.getSlice();
   return implementation.getKind() == Cudnn
@@ -165,8 +170,8 @@ int64_t workspaceBytesOf(ImplementationAttr implementation, const AttentionProbl
 }
 
 StringRef describe(exec::ImplementationKind kind) {
-  constexpr std::array texts{"own scalar kernel", "own mma kernel", "cuDNN", "cuBLASLt",
-                             "cuBLASLt in fp8"};
+  constexpr std::array texts{"own scalar kernel", "own mma kernel",  "cuDNN",
+                             "cuBLASLt",          "cuBLASLt in fp8", "own split-key kernel"};
   static_assert(texts.size() == exec::getMaxEnumValForImplementationKind() + 1);
   return texts[static_cast<size_t>(kind)];
 }
@@ -179,7 +184,8 @@ StringRef describe(Obstacle obstacle) {
                              "its rows are not multiples of 8 elements",
                              "its heads are wider than 256",
                              "its groups are not multiples of 8 channels",
-                             "its padding is negative"};
+                             "its padding is negative",
+                             "it has too few rows to fill them"};
   static_assert(texts.size() == exec::getMaxEnumValForObstacle() + 1);
   return texts[static_cast<size_t>(obstacle)];
 }

@@ -254,12 +254,15 @@ Verdict Trials::tryAttention(Attention call, const AttentionOperands &given,
   };
   const std::vector<Tensor> actual = computeBy(call), expected = computeBy(plain);
 
+  const Implementation::Kind kind = AttentionRunner::kindOf(call);
   // Tensor cores also round the probabilities and their gradients.
-  Verdict verdict{
-      std::format("{}, attention{} over {} keys of head dimension {} in {}",
-                  AttentionRunner::kindOf(call) == Implementation::Cudnn ? "cuDNN" : "tensor cores",
-                  isBackward ? "'s gradient" : "", keys, call.headDim, nameOf(call.type)),
-      0, 2 * toleranceOf(call.type, call.type)};
+  Verdict verdict{std::format("{}, attention{} over {} keys of head dimension {} in {}",
+                              kind == Implementation::Cudnn           ? "cuDNN"
+                              : kind == Implementation::FewRowsKernel ? "split keys"
+                                                                      : "tensor cores",
+                              isBackward ? "'s gradient" : "", keys, call.headDim,
+                              nameOf(call.type)),
+                  0, 2 * toleranceOf(call.type, call.type)};
   for (std::size_t index = 0; index < actual.size(); ++index)
     verdict.raiseError(errorOf(actual[index], expected[index]));
   return verdict;

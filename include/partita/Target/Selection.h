@@ -33,6 +33,7 @@ struct AttentionProblem {
   bool isAligned = true;
   /// Whether its tensors can be seen as [samples, heads, sequence, depth].
   bool hasEvenHeads = true;
+  bool hasDrawsOrSegments = false;
 };
 
 exec::ImplementationAttr selectAttention(exec::TargetAttr target, const AttentionProblem &problem);

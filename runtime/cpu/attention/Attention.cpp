@@ -52,7 +52,7 @@ void attendRows(const AttentionTiles &tiles) {
       tiles.drop(rowWeights, row, keys.first, width);
       std::fill(rowWeights + width, rowWeights + roundUp(keys.count, vectorLength), 0.0F);
     }
-    multiply(weights, tiles.values.rowRange(keys.first, keys.count), output, true);
+    tiles.addValues(weights, keys, output);
     isFirst = false;
   });
 
@@ -71,7 +71,7 @@ void attention(const Attention &call, const AttentionOperands &operands) {
   const Index rowTiles = AttentionTiles::rowTileCount(call);
   const Index tasks = pointCount(call.batch) * rowTiles;
   forRanges(tasks, AttentionTiles::grain(call), [&](Index begin, Index end) {
-    AttentionTiles tiles(call, operands);
+    AttentionTiles tiles(call, operands, hasFewRows(pointCount(call.rows), call.keys));
     for (Index task = begin; task < end; ++task) {
       tiles.selectPoint(task / rowTiles);
       tiles.selectRows(task % rowTiles);

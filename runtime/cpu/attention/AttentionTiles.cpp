@@ -3,6 +3,7 @@
 
 #include "cpu/common/Elements.h"
 #include "cpu/common/LoopNest.h"
+#include "cpu/matmul/FewRows.h"
 #include "partita/runtime/cpu/Math.h"
 
 #include <algorithm>
@@ -48,7 +49,9 @@ Index AttentionTiles::rowTileCount(const Attention &call) {
 }
 
 Index AttentionTiles::grain(const Attention &call) {
-  return grainFor(lesser(pointCount(call.rows), tileRows) * (call.keys + call.headDim));
+  // However few the rows are, the keys have to be read.
+  return grainFor(std::clamp(pointCount(call.rows), fewRows, tileRows) *
+                  (call.keys + call.headDim));
 }
 
 Index AttentionTiles::rowOffset(const AttentionStrides &strides, Index row) const {
@@ -65,8 +68,10 @@ void AttentionTiles::selectPoint(Index newPoint) {
     return;
   point = newPoint;
   thread_local MatrixBuffer keyBuffer, valueBuffer;
-  keys = loadKeys(operands.key, call.key, call.headDim, keyBuffer);
-  values = loadKeys(operands.value, call.value, call.valueHeadDim, valueBuffer);
+  if (!readsInPlace) {
+    keys = loadKeys(operands.key, call.key, call.headDim, keyBuffer);
+    values = loadKeys(operands.value, call.value, call.valueHeadDim, valueBuffer);
+  }
   if (operands.keySegment)
     keySegments = operands.keySegment + keyOffset(call.keySegment, 0);
   lastSegment.reset();
@@ -149,13 +154,37 @@ void AttentionTiles::storeKeys(Matrix<const float> rows, void *tensor,
   store(call.type, tensor, [&](Index key) { return keyOffset(strides, key); }, rows);
 }
 
+void AttentionTiles::withStored(const void *tensor, const AttentionStrides &strides, Index headDim,
+                                Range keyTile, const auto &body) const {
+  using enum ElementType;
+  withStorageType<F32, F16, BF16>("attention", call.type, [&]<class T>(T) {
+    body(Matrix{static_cast<const T *>(tensor) + keyOffset(strides, keyTile.first), keyTile.count,
+                headDim, strides.key});
+  });
+}
+
+void AttentionTiles::addValues(Matrix<const float> weights, Range keyTile,
+                               Matrix<float> output) const {
+  if (readsInPlace)
+    withStored(operands.value, call.value, call.valueHeadDim, keyTile,
+               [&](auto stored) { multiplyFewRows(weights, stored, output, true); });
+  else
+    multiply(weights, values.rowRange(keyTile.first, keyTile.count), output, true);
+}
+
 Matrix<float> AttentionTiles::scores(Range keyTile, const Matrix<float> *capSlopes) const {
   thread_local MatrixBuffer buffer;
   buffer.reserve(tileRows * tileKeys);
   const Matrix<float> tile = buffer.shape(rowCount, keyTile.count);
-  multiply(queries, keys.rowRange(keyTile.first, keyTile.count).transposed(), tile, false,
-           call.scale);
+  if (readsInPlace)
+    withStored(operands.key, call.key, call.headDim, keyTile,
+               [&](auto stored) { multiplyFewRows(queries, stored.transposed(), tile, false); });
+  else
+    multiply(queries, keys.rowRange(keyTile.first, keyTile.count).transposed(), tile, false,
+             call.scale);
   for (Index row = 0; row < rowCount; ++row) {
+    if (float *own = &tile(row, 0); readsInPlace)
+      forEach(keyTile.count, [own, scale = call.scale](Index key) { own[key] *= scale; });
     if (call.softCap > 0)
       cap(&tile(row, 0), capSlopes ? &(*capSlopes)(row, 0) : nullptr, activeWidth(row, keyTile));
     if (operands.bias)

@@ -16,8 +16,10 @@ public:
   /// A tile of scores and one of their gradients stay in the second-level cache.
   static constexpr Index tileRows = 64, tileKeys = 512;
 
-  AttentionTiles(const Attention &call, const AttentionOperands &operands)
-      : call(call), operands(operands) {}
+  /// Few rows are not worth a copy of the keys and values. Then `keys` and `values` stay empty.
+  AttentionTiles(const Attention &call, const AttentionOperands &operands,
+                 bool readsInPlace = false)
+      : call(call), operands(operands), readsInPlace(readsInPlace) {}
 
   /// The tiles of rows at each point of the batch.
   static Index rowTileCount(const Attention &call);
@@ -45,6 +47,8 @@ public:
   /// Scaled and biased. Within a row's `activeWidth`, hidden keys and padding score -inf. A soft
   /// cap leaves its slopes in `capSlopes`.
   [[nodiscard]] Matrix<float> scores(Range keyTile, const Matrix<float> *capSlopes = nullptr) const;
+  /// output += weights values
+  void addValues(Matrix<const float> weights, Range keyTile, Matrix<float> output) const;
   /// The whole vectors at the start of a row of `scores` that hold all its visible keys.
   [[nodiscard]] Index activeWidth(Index row, Range keyTile) const;
   /// Applies a row's dropout to the first `width` of `numbers`, one for each key from `firstKey`.
@@ -71,6 +75,11 @@ private:
                          MatrixBuffer &buffer) const;
   void addBias(float *rowScores, Index row, Index firstKey, Index count) const;
 
+  /// Calls `body` with some of the keys or values as they are stored.
+  void withStored(const void *tensor, const AttentionStrides &strides, Index headDim, Range keyTile,
+                  const auto &body) const;
+
+  bool readsInPlace;
   Index point = -1, firstRow = 0, rowCount = 0;
   Sight sights[tileRows] = {};
   const Index *keySegments = nullptr;

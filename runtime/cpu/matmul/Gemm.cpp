@@ -28,11 +28,20 @@ Tile chooseTile(const Gemm &call, Index threads) {
   }
 }
 
+/// Few rows are bound by memory, so every thread reads its share of b, however small.
+Tile shareColumns(const Gemm &call) {
+  constexpr Index widest = 1536;
+  const Index count =
+      roundUp(divideUp(call.n, widest), divideUp(threadCount(), pointCount(call.batch)));
+  return {call.m, roundUp(divideUp(call.n, count), 4 * vectorLength)};
+}
+
 template <class A, class B, class Result, class Multiply>
 void multiplyBatch(const Gemm &call, const A *a, const B *b, Result *c, Tile tile,
                    const Multiply &multiplyOne) {
   const Index down = divideUp(call.m, tile.rows), across = divideUp(call.n, tile.columns);
-  const Index grain = divideUp(matmulsPerTask, tile.rows * tile.columns * greater(call.k, 1));
+  const Index grain =
+      divideUp(matmulsPerTask, greater(tile.rows, fewRows) * tile.columns * greater(call.k, 1));
   forRanges(pointCount(call.batch) * down * across, grain, [&](Index begin, Index end) {
     for (Index task = begin; task < end; ++task) {
       const auto corner = [&](const MatrixStrides &strides, Index row, Index column) {
@@ -103,16 +112,18 @@ void multiplyMatrices(const Gemm &call, const void *a, const void *b, void *c, b
     return;
   if (isFp8(call.operandType))
     return multiplyFp8(call, a, b, c, accumulate);
+  // Only our own products can have tiles that follow the number of threads, and keep their result.
+  const bool hasFewRows = call.m <= fewRows && call.operandType != ElementType::F64;
 #ifdef PARTITA_PACKED_PRODUCT
-  // Only here can the tiles follow the number of threads, and leave the result as it is.
-  if (call.operandType == ElementType::F32 && call.k > 0 && isWorthPacking(call.m, call.n))
+  if (!hasFewRows && call.operandType == ElementType::F32 && call.k > 0 &&
+      isWorthPacking(call.m, call.n))
     return multiplyBatch(call, static_cast<const float *>(a), static_cast<const float *>(b),
                          static_cast<float *>(c), chooseTile(call, threadCount()),
                          [&](auto... tiles) { multiplyPacked(tiles..., accumulate, 1); });
 #endif
   withMatmulTypes(call.operandType, call.resultType, [&]<class T, class Result>(T, Result) {
     multiplyBatch(call, static_cast<const T *>(a), static_cast<const T *>(b),
-                  static_cast<Result *>(c), chooseTile(call, 0),
+                  static_cast<Result *>(c), hasFewRows ? shareColumns(call) : chooseTile(call, 0),
                   [&](auto... tiles) { multiplyTile<T, Result>(tiles..., accumulate); });
   });
   checkMatmuls();

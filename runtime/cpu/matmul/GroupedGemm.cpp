@@ -62,7 +62,7 @@ template <class T>
 Matrix<const T> gather(Matrix<const T> source, std::span<const Index> rows, MatrixBuffer &buffer) {
   const Index count = std::ssize(rows);
   // oneDNN generates code for each shape of a bfloat16 product, so there should be few.
-  const Index padded = std::is_same_v<T, BFloat16> ? roundUp(count, 32) : count;
+  const Index padded = std::is_same_v<T, BFloat16> && count > fewRows ? roundUp(count, 32) : count;
   const Matrix<T> tile = buffer.shape<T>(tileRows, source.columns).rowRange(0, padded);
   for (Index row = 0; row < count; ++row)
     std::copy_n(&source(rows[row], 0), source.columns, &tile(row, 0));

@@ -1,6 +1,7 @@
 // One thread's product of two matrices, for each pair of operand and result types that calls name.
 #pragma once
 
+#include "FewRows.h"
 #include "Staging.h"
 
 #include <type_traits>
@@ -46,11 +47,17 @@ void multiplyWidened(Matrix<const A> a, Matrix<const B> b, Matrix<float> c, bool
 }
 
 template <class T>
-void multiplyHalves(Matrix<const T> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
+void multiplyToFloats(Matrix<const T> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
+  thread_local MatrixBuffer buffer;
+  if (c.rows <= fewRows)
+    return multiplyFewRows(readFloats(a, buffer), b, c, accumulate);
   if constexpr (std::is_same_v<T, BFloat16>)
     if (c.rows * c.columns * a.columns >= matmulsPerTask && tryMultiply(a, b, c, accumulate))
       return;
-  multiplyWidened(a, b, c, accumulate);
+  if constexpr (isHalf<T>)
+    multiplyWidened(a, b, c, accumulate);
+  else
+    multiply(a, b, c, accumulate);
 }
 
 /// c = a b, or c += a b. c is not empty, and its columns are adjacent.
@@ -63,10 +70,10 @@ void multiplyTile(Matrix<const T> a, Matrix<const T> b, Matrix<Result> c, bool a
     // Sums are rounded once, at the end.
     thread_local MatrixBuffer buffer;
     const Matrix<float> sums = accumulate ? widen(c, buffer) : buffer.shape(c.rows, c.columns);
-    multiplyHalves(a, b, sums, accumulate);
+    multiplyToFloats(a, b, sums, accumulate);
     copy(sums, c);
-  } else if constexpr (isHalf<T>) {
-    multiplyHalves(a, b, c, accumulate);
+  } else if constexpr (std::is_same_v<Result, float>) {
+    multiplyToFloats(a, b, c, accumulate);
   } else {
     multiply(a, b, c, accumulate);
   }

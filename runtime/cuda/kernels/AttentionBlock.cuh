@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Loops.cuh"
+#include "Softmax.cuh"
 #include "Tiles.cuh"
 
 #include <cmath>
@@ -202,14 +203,6 @@ private:
     }
   }
 };
-
-/// exp(score - reference), and 0 for a hidden key even where the reference is -inf too.
-PARTITA_DEVICE float weightOf(float score, float reference) {
-  return score == -infinity<float> ? 0 : std::exp(score - reference);
-}
-
-/// 0 for a row with no visible key, whose total is 0.
-PARTITA_DEVICE float normalizerOf(float total) { return total == 0 ? 0 : 1 / total; }
 
 /// Starts a block for each tile of `extent` rows or keys and each strip of `width` columns.
 inline void launchAttention(Queue &queue, void (*kernel)(AttentionArguments), const Attention &call,

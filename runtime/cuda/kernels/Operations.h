@@ -28,7 +28,9 @@ void scan(Queue &queue, const Scan &call, const void *source, void *target);
 void attention(Queue &queue, const Attention &call, const AttentionOperands &operands);
 void attentionGradient(Queue &queue, const Attention &call, const AttentionOperands &operands,
                        const AttentionGradients &gradients);
-/// The same on tensor cores. Both gradients leave that of the bias alone where a key is hidden.
+/// The forward pass for few rows of whole, aligned vectors, without dropout or segments.
+void attendWithFewRows(Queue &queue, const Attention &call, const AttentionOperands &operands);
+/// Both passes on tensor cores. Both gradients leave that of the bias alone where a key is hidden.
 void flashAttention(Queue &queue, const Attention &call, const AttentionOperands &operands);
 void flashAttentionGradient(Queue &queue, const Attention &call, const AttentionOperands &operands,
                             const AttentionGradients &gradients);

@@ -16,7 +16,7 @@ Implementation::Kind AttentionRunner::kindOf(const Attention &call) {
 }
 
 void AttentionRunner::prepare(const Attention &call, bool isBackward) {
-  if (kindOf(call) != Implementation::ScalarKernel)
+  if (kindOf(call) == Implementation::TensorCoreKernel || kindOf(call) == Implementation::Cudnn)
     requireTensorCores("attention");
   if (kindOf(call) == Implementation::Cudnn)
     library.prepare(call, isBackward);
@@ -39,6 +39,9 @@ void AttentionRunner::attend(Queue &queue, const Attention &call, const Attentio
   case Implementation::TensorCoreKernel:
     return isForward ? flashAttention(queue, call, operands)
                      : flashAttentionGradient(queue, call, operands, gradients);
+  case Implementation::FewRowsKernel:
+    return isForward ? attendWithFewRows(queue, call, operands)
+                     : attentionGradient(queue, call, operands, gradients);
   case Implementation::Cudnn:
     return library.run(queue, call, operands, gradients);
   }

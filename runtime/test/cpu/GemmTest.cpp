@@ -65,6 +65,8 @@ void checkAll(ElementType operands, ElementType result, double resultUlp, double
                             {130, 133, 140},
                             {17, 530, 21},
                             {3, 1700, 9},
+                            {16, 200, 100},
+                            {31, 77, 35},
                             {1600, 2, 3}})
     for (int variant = 0; variant < 8; ++variant) {
       SCOPED_TRACE(testing::Message()

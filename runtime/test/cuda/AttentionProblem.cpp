@@ -178,11 +178,12 @@ Attention Problem::call() const {
   call.keySegment = {{keys}, {}, 1};
   call.band = band, call.softCap = softCap, call.slice = slice;
   const AttentionSizes sizes{points, 1, heads, positions, keys, headDim, valueHeadDim};
-  call.implementation = {implementation, nullptr,
-                         implementation == Implementation::Cudnn
-                             ? partialGradientBytes(sizes, slice) +
-                                   cudnnWorkspaceBytes(sizes, slice, true)
-                             : kernelWorkspaceBytes(sizes)};
+  call.implementation = {
+      implementation, nullptr,
+      implementation == Implementation::Cudnn
+          ? partialGradientBytes(sizes, slice) + cudnnWorkspaceBytes(sizes, slice, true)
+      : implementation == Implementation::FewRowsKernel ? fewRowsWorkspaceBytes(sizes)
+                                                        : kernelWorkspaceBytes(sizes)};
   return call;
 }
 

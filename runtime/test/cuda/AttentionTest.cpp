@@ -58,6 +58,19 @@ TEST(Attention, GivesZerosWithNoKeys) { compare({.positions = 3, .keys = 0}); }
 
 TEST(Attention, DropsProbabilities) { compare({.dropout = 0.3F, .keyEnd = causalEnds(70, 5)}); }
 
+TEST(Attention, SplitsTheKeysOfFewRows) {
+  for (const ElementType type : {F32, F16, BF16}) {
+    Problem problem{.type = type, .positions = 3, .keys = 700, .headDim = 72, .valueHeadDim = 136};
+    problem.implementation = Implementation::FewRowsKernel;
+    compare(problem);
+    problem.keyEnd = {0, 256, 530};
+    problem.keyBegin = {0, 255, 100};
+    problem.bias = randomNumbers(problem.positions * problem.keys);
+    problem.softCap = 0.5F;
+    compare(problem);
+  }
+}
+
 TEST(Attention, AddsABiasThatMayMaskWholeRows) {
   for (const double mask :
        {-infinity<double>, double{std::numeric_limits<float>::lowest()}, -1e9}) {

@@ -10,7 +10,7 @@ namespace partita::runtime {
 
 /// The CPU has one way to compute each call, and ignores this.
 struct Implementation {
-  enum Kind : std::uint8_t { ScalarKernel, TensorCoreKernel, Cudnn };
+  enum Kind : std::uint8_t { ScalarKernel, TensorCoreKernel, Cudnn, FewRowsKernel };
 
   Kind kind = ScalarKernel;
   /// A temporary in the arena.
@@ -58,6 +58,18 @@ constexpr Index kernelWorkspaceBytes(const AttentionSizes &sizes) {
   const Index rows = sizes.group * roundUpTo(sizes.positions, attentionTile);
   const Index tiles = (rows + roundUpTo(sizes.keys, attentionTile)) / attentionTile;
   return sizes.samples * sizes.keyHeads * (rows + tiles) * attentionRecordBytes;
+}
+
+/// Whether the rows that share some keys are so few that reading the keys takes most of the time.
+constexpr bool hasFewRows(Index rows, Index keys) { return rows <= 16 && keys >= 8 * rows; }
+
+/// The kernel for those keeps two floats, and a value, for each row and part of the keys.
+constexpr Index keysPerPart = 256;
+
+constexpr Index fewRowsWorkspaceBytes(const AttentionSizes &sizes) {
+  const Index parts = roundUpTo(sizes.keys, keysPerPart) / keysPerPart;
+  return sizes.samples * sizes.keyHeads * sizes.group * sizes.positions * parts *
+         (2 + sizes.valueHeadDim) * Index{sizeof(float)};
 }
 
 /// Where each slice of a group leaves its term of the keys' and the values' gradients.
