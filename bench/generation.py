@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import sys
 import tempfile
@@ -143,6 +144,7 @@ def main(arguments: list[str]) -> None:
     if min(*options.batches, options.prompt, options.answer, options.rounds) < 1:
         parser.error("every number must be at least 1")
     keep_to_cores(CORES)
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         rows = [

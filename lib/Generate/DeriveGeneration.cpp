@@ -17,7 +17,7 @@ namespace partita {
 
 namespace {
 /// So few tokens that reading the weights takes most of the time, and so many that it takes little.
-constexpr std::array<int64_t, 2> prefillLengthsOnCpu{16, 128}, prefillLengthsOnGpu{128, 1024};
+constexpr std::array<int64_t, 2> prefillLengthsOnCpu{32, 128}, prefillLengthsOnGpu{128, 1024};
 
 /// Stores the logits, and what a greedy choice needs of them.
 void storeChoice(Builder &b, Value logits, Caches &caches) {

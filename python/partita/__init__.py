@@ -11,8 +11,11 @@ standard library.
 from partita.api.functions import compile, export, inspect, plan, run, size
 from partita.api.results import Inspection, Option, Plan, Program, Run, Sizing
 from partita.errors import DoesNotFitError, InputError, PartitaError
+from partita.generating.answers import Answer
+from partita.generating.function import generate
 
 __all__ = [
+    "Answer",
     "DoesNotFitError",
     "InputError",
     "Inspection",
@@ -24,6 +27,7 @@ __all__ = [
     "Sizing",
     "compile",
     "export",
+    "generate",
     "inspect",
     "plan",
     "run",

@@ -23,6 +23,7 @@ constexpr std::array pythonCommands = {
                   "Turn a Hugging Face model into an ONNX file that is made for training"},
     PythonCommand{"data", "Turn text or JSON Lines into tokens to train on"},
     PythonCommand{"launch", "Start an executable on its ranks, and restart it if it fails"},
+    PythonCommand{"generate", "Answer prompts with a language model"},
     PythonCommand{"doctor", "Check the toolchain and the devices"}};
 
 void addPlanFile(CLI::App &app, Options &options) {

@@ -20,7 +20,7 @@ class Array(Protocol):
     def tolist(self) -> Any: ...
 
 
-Value: TypeAlias = Word | bool | Sequence[Word] | Array | Mapping[str, Word] | None
+Value: TypeAlias = Word | bool | Sequence[Word] | Array | Mapping[str, Word | Sequence[Word]] | None
 
 ERRORS = {kind.exit_status: kind for kind in (InputError, DoesNotFitError)}
 # The other flags with NAME=VALUE take one pair each time that they are given.
@@ -42,7 +42,7 @@ def spell_values(keyword: str, value: Any) -> list[str]:
     if hasattr(value, "tolist") and not isinstance(value, Real):
         value = value.tolist()
     if isinstance(value, Mapping):
-        pairs = {name: spell_word(keyword, word) for name, word in value.items()}
+        pairs = {name: ",".join(spell_values(keyword, words)) for name, words in value.items()}
         if keyword not in TAKES_ALL_PAIRS:
             return [f"{name}={word}" for name, word in pairs.items()]
         joined = ",".join(f"{name.replace('_', '-')}={word}" for name, word in pairs.items())

@@ -5,11 +5,17 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from partita.commands import data, doctor, import_model, launch
+from partita.commands import data, doctor, generate, import_model, launch
 from partita.commands.parser import Parser
 from partita.errors import PartitaError
 
-COMMANDS = {"import": import_model, "data": data, "launch": launch, "doctor": doctor}
+COMMANDS = {
+    "import": import_model,
+    "data": data,
+    "launch": launch,
+    "generate": generate,
+    "doctor": doctor,
+}
 PACKAGE_NAMES = {"onnx_ir": "onnx-ir"}
 
 

@@ -185,8 +185,10 @@ void sumEdge(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool acc
 
 template <class T>
 void multiplyBySums(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
-  for (Index first = 0; first < b.rows; first += pieceDepth) {
-    const Index depth = lesser(pieceDepth, b.rows - first);
+  // Memory is fastest in few runs at a time, and arithmetic in deep pieces.
+  const Index step = a.rows <= tileRows ? pieceDepth / 4 : pieceDepth;
+  for (Index first = 0; first < b.rows; first += step) {
+    const Index depth = lesser(step, b.rows - first);
     const Index ahead = first + depth < b.rows ? depth * b.rowStride : 0;
     for (Index column = 0; column < b.columns; column += pieceColumns) {
       const Index width = lesser(pieceColumns, b.columns - column);

@@ -5,6 +5,8 @@
 #include "cpu/common/Operations.h"
 #include "partita/runtime/cpu/Math.h"
 
+#include <numeric>
+
 namespace partita::runtime::cpu {
 namespace {
 
@@ -33,7 +35,7 @@ Tile shareColumns(const Gemm &call) {
   constexpr Index widest = 1536;
   const Index count =
       roundUp(divideUp(call.n, widest), divideUp(threadCount(), pointCount(call.batch)));
-  return {call.m, roundUp(divideUp(call.n, count), 4 * vectorLength)};
+  return {call.m, roundUp(divideUp(call.n, count), (call.b.row == 1 ? 1 : 4) * vectorLength)};
 }
 
 template <class A, class B, class Result, class Multiply>
@@ -107,6 +109,40 @@ void multiplyFp8(const Gemm &call, const void *a, const void *b, void *c, bool a
   checkMatmuls();
 }
 
+/// Threads that shared the columns of a row-major b would each read short runs of it. So very few
+/// rows are multiplied with bands of b, whose number follows from the shape, and then added up.
+Index bandCountOf(const Gemm &call) {
+  constexpr Index mostRows = 4, mostBands = 8, leastDepth = 32;
+  const bool suits = call.m <= mostRows && call.b.row > 1 && pointCount(call.batch) == 1 &&
+                     call.k >= mostBands * leastDepth;
+  return suits ? std::gcd(call.k, mostBands) : 1;
+}
+
+template <class T, class Result>
+void multiplyInBands(const Gemm &call, const T *a, const T *b, Result *c, bool accumulate) {
+  const Index count = bandCountOf(call);
+  thread_local MatrixBuffer buffer;
+  const Matrix<float> terms = buffer.shape(count * call.m, call.n);
+  Gemm bands = call;
+  bands.k /= count;
+  bands.batch = {1, {count}};
+  bands.a.batch = {bands.k * call.a.column};
+  bands.b.batch = {bands.k * call.b.row};
+  bands.c = {{call.m * terms.rowStride}, terms.rowStride, 1};
+  multiplyBatch(bands, a, b, terms.data,
+                count >= threadCount() ? Tile{call.m, call.n} : shareColumns(bands),
+                [](auto... tiles) { multiplyTile<T, float>(tiles..., false); });
+  for (Index row = 0; row < call.m; ++row) {
+    float *sums = &terms(row, 0);
+    Result *target = c + row * call.c.row;
+    for (Index band = 1; band < count; ++band)
+      forEach(call.n, [=, term = &terms(band * call.m + row, 0)](Index i) { sums[i] += term[i]; });
+    forEach(call.n, [=](Index i) {
+      target[i] = Result(sums[i] + (accumulate ? static_cast<float>(target[i]) : 0));
+    });
+  }
+}
+
 void multiplyMatrices(const Gemm &call, const void *a, const void *b, void *c, bool accumulate) {
   if (call.m == 0 || call.n == 0)
     return;
@@ -122,6 +158,10 @@ void multiplyMatrices(const Gemm &call, const void *a, const void *b, void *c, b
                          [&](auto... tiles) { multiplyPacked(tiles..., accumulate, 1); });
 #endif
   withMatmulTypes(call.operandType, call.resultType, [&]<class T, class Result>(T, Result) {
+    if constexpr (!std::is_same_v<T, double>)
+      if (bandCountOf(call) > 1)
+        return multiplyInBands(call, static_cast<const T *>(a), static_cast<const T *>(b),
+                               static_cast<Result *>(c), accumulate);
     multiplyBatch(call, static_cast<const T *>(a), static_cast<const T *>(b),
                   static_cast<Result *>(c), hasFewRows ? shareColumns(call) : chooseTile(call, 0),
                   [&](auto... tiles) { multiplyTile<T, Result>(tiles..., accumulate); });

@@ -37,7 +37,7 @@ void checkMatmul(const Gemm &call, bool accumulate, double resultUlp, double sum
   gemm(call, a.data(), b.data(), threaded.data(), accumulate);
   ASSERT_EQ(std::memcmp(c.data(), threaded.data(), c.size() * sizeof(Result)), 0);
 
-  for (Index row = 0; row < 6 * call.m; ++row) {
+  for (Index row = 0; row < pointCount(call.batch) * call.m; ++row) {
     const Index point = row / call.m, start = row * call.c.row;
     const T *left = &a[point / 3 * call.a.batch[0] + row % call.m * call.a.row];
     const T *right = &b[point % 3 * call.b.batch[1]];
@@ -74,6 +74,12 @@ void checkAll(ElementType operands, ElementType result, double resultUlp, double
       checkMatmul<T, Result>(describe(operands, result, sizes, variant), variant & 4, resultUlp,
                              sumUlp);
     }
+  // A single product of very few rows is cut along k.
+  for (const bool accumulate : {false, true}) {
+    Gemm single = describe(operands, result, {3, 150, 264}, 0);
+    single.batch = {};
+    checkMatmul<T, Result>(single, accumulate, resultUlp, sumUlp);
+  }
 }
 
 using enum ElementType;

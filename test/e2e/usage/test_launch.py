@@ -263,7 +263,7 @@ def test_the_doctor_trains_a_step_and_lists_gpus(tmp_path, monkeypatch):
     assert "--target cpu does not work here: no fabric" in partita("doctor", status=1).stderr
 
 
-@pytest.mark.parametrize("name", ["import", "data", "launch", "doctor"])
+@pytest.mark.parametrize("name", ["import", "data", "launch", "generate", "doctor"])
 def test_a_python_command_is_listed_and_has_help(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("argparse.py").write_text("raise SystemExit('the current folder was searched')")
