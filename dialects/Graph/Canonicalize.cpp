@@ -1,6 +1,7 @@
 // Folders and canonical forms. Broadcasts move outwards, so that nothing is computed twice over.
 #include "dialects/Graph/Builder.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
@@ -11,8 +12,6 @@ using namespace mlir;
 namespace partita::graph {
 
 namespace {
-/// Marks a division that stays one, also once a stage or a collective parts it from its users.
-
 OpFoldResult foldSplat(Attribute input, Value result) {
   if (auto splat = dyn_cast_if_present<SplatElementsAttr>(input))
     return splat.resizeSplat(typeOf(result));
@@ -84,6 +83,20 @@ LogicalResult absorbBroadcast(ContractOp op, PatternRewriter &rewriter) {
     return success();
   }
   return failure();
+}
+
+/// Exporters spell `x[rows, columns]` as a lookup in the flattened `x`, which hides that each
+/// element stays in its place when the indices only count.
+LogicalResult skipLookupInOrder(GatherOp op, PatternRewriter &rewriter) {
+  auto flat = op.getTable().getDefiningOp<ReshapeOp>();
+  auto indices = op.getIndices().getDefiningOp<IotaOp>();
+  const Equation &equation = equationOf(op);
+  if (!flat || !indices || rankOf(flat) != 1 || flat.getInput().getType() != op.getType() ||
+      equation.operands[1] != equation.results[0] || splatValue(indices.getOffset()) != 0.0 ||
+      !llvm::equal(indices.getStrides(), computeStrides(shapeOf(op))))
+    return failure();
+  rewriter.replaceOp(op, flat.getInput());
+  return success();
 }
 
 LogicalResult expandSmallPower(math::PowFOp op, PatternRewriter &rewriter) {
@@ -235,6 +248,7 @@ OpFoldResult ReduceOp::fold(FoldAdaptor) { return isIdentity(*this) ? getInput()
 void GraphDialect::getCanonicalizationPatterns(RewritePatternSet &results) const {
   results.add<SinkBroadcasts, RenameLetters>(getContext());
   results.add(absorbBroadcast);
+  results.add(skipLookupInOrder);
   results.add(expandSmallPower);
   results.add(sliceNarrowValue);
   results.add(multiplyByReciprocal);

@@ -52,7 +52,28 @@ FailureOr<Shape> bindInput(const Model &model, const Job &job, const Port &input
                         spell(shape));
   return shape;
 }
+
+bool isCompanion(StringRef name) {
+  return name == "attention_mask" || name == "position_ids" || name == "token_type_ids";
+}
+
+/// Inputs are known by the names that transformers gives them, as they are to the runtime.
+const Port *findTokens(const Model &model) {
+  const Port *found = nullptr;
+  for (const Port &input : model.inputs)
+    if (input.sizes.size() == 2 && !isFloating(input.type) &&
+        (found ? input.name == "decoder_input_ids" : !isCompanion(input.name)))
+      found = &input;
+  return found;
+}
 } // namespace
+
+StringRef Binding::companionOf(const Port &input) const {
+  StringRef name = input.name;
+  if (!tokens || (tokens->name.starts_with("decoder_") && !name.consume_front("decoder_")))
+    return {};
+  return isCompanion(name) ? name : "";
+}
 
 FailureOr<Binding> bindSizes(const Model &model, const Job &job) {
   if (model.inputs.empty() || model.outputs.empty())
@@ -75,8 +96,12 @@ FailureOr<Binding> bindSizes(const Model &model, const Job &job) {
     const FailureOr<Shape> shape = bindInput(model, job, input, fixed.value_or(job.batchSize));
     if (failed(shape))
       return failure();
-    binding.push_back(*shape);
+    binding.shapes.push_back(*shape);
   }
+  binding.tokens = job.generates ? findTokens(model) : nullptr;
+  if (job.generates && !binding.tokens)
+    return model.refuse("--generate needs a causal language model",
+                        "it must take tokens of the shape [batch, seq]");
   return binding;
 }
 

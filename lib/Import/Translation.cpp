@@ -31,13 +31,15 @@ public:
   }
 
   LogicalResult translateModel(const Binding &binding) {
-    for (auto [input, shape] : llvm::zip(scope.model.inputs, binding))
-      loadInput(input, shape);
+    for (auto [input, shape] : llvm::zip(scope.model.inputs, binding.shapes))
+      loadInput(input, shape, binding);
     for (const Node &node : scope.model.graph.nodes) {
       locate(node.name, "node '" + node.name + "' (" + node.type + ")");
       if (!deferIdentity(node) && failed(translateNode(node, scope.model.opset)))
         return failure();
     }
+    if (binding.tokens)
+      return storeLogits(scope.model.outputs.front(), values.at(binding.tokens->name).tensor.shape);
     return success(llvm::all_of(
         scope.model.outputs, [&](const Port &output) { return succeeded(storeOutput(output)); }));
   }
@@ -60,21 +62,35 @@ private:
     return failure();
   }
 
-  void loadInput(const Port &input, Sizes shape) {
+  void loadInput(const Port &input, Sizes shape, const Binding &binding) {
     locate(input.name, "input '" + input.name + "'");
     const Type element = builder.elementFor(input.type);
-    Tensor tensor = Tensor::splat(shape, element, 0);
-    if (!tensor.isEmpty()) {
+    const StringRef companion = binding.companionOf(input);
+    Tensor tensor = Tensor::splat(shape, element, companion == "attention_mask" ? 1 : 0);
+    if (companion == "position_ids") {
+      tensor = builder.broadcastTo(builder.cast(builder.iota(shape.back()), element), shape);
+    } else if (companion.empty() && !tensor.isEmpty()) {
       // The runtime converts the data to a type that the IR has.
       const Type given = elementTypeFor(input.type, ir.getContext());
-      const graph::StateOp state =
+      graph::StateOp state =
           states.declare(input.name, graph::StateKind::Input, shape, given ? given : element);
+      if (&input == binding.tokens)
+        state.setRole(graph::Role::Tokens);
       tensor = Tensor::of(ir.cast(ir.load(state), element));
     }
     values[input.name] = {tensor, input.type};
   }
 
-  LogicalResult storeOutput(const Port &output) {
+  LogicalResult storeLogits(const Port &output, Sizes tokens) {
+    locate(output.name, "output '" + output.name + "'");
+    if (const Shape shape = read(output.name, {}).tensor.shape;
+        shape.size() != 3 || Sizes(shape).take_front(2) != tokens || !isFloating(output.type))
+      return refuse("--generate needs a causal language model",
+                    "its first output must be logits of the shape [batch, seq, vocabulary]");
+    return storeOutput(output, graph::Role::Logits);
+  }
+
+  LogicalResult storeOutput(const Port &output, std::optional<graph::Role> role = {}) {
     const bool isPenalty = scope.model.findMetadata("partita.penalty") == output.name;
     if (isPenalty && !builder.training)
       return success();
@@ -87,6 +103,7 @@ private:
     graph::StateOp state =
         states.declare(output.name, graph::StateKind::Output, tensor.shape, tensor.element);
     state.setIsPenalty(isPenalty);
+    state.setRole(role);
     ir.store(value, state);
     return success();
   }

@@ -127,6 +127,12 @@ private:
   }
 
   void addBias(const Source &term) {
+    // T5 adds its mask to its position bias before either meets the scores.
+    if (auto sum = term.value.getDefiningOp<arith::AddFOp>()) {
+      for (const Value part : sum.getOperands())
+        addBias(sourceOf(part, term.letters));
+      return;
+    }
     trainsBias |= trained.contains(term.value);
     auto select = term.value.getDefiningOp<arith::SelectOp>();
     const std::optional<Mask> mask =

@@ -117,8 +117,6 @@ Pipeline &Pipeline::normalize(int64_t copies) {
   const Adaptation &adaptation = job.adaptation;
   const bool inspects = !job.inspectedNodes.empty();
   end(Phase::Import).observe("import").add(createRepeatBatch({copies}));
-  if (job.generates)
-    add(createMarkTokens());
   if (inspects)
     add(createTapActivations({listOf(job.inspectedNodes)}));
   // The loss comes before factors are refined, so that labels are refined with the logits.

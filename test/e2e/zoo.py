@@ -75,7 +75,7 @@ def from_transformers(kind, head, **sizes):
     special = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(kind, num_labels=CLASSES, **special, **sizes)
     forms = {"experts_implementation": "batched_mm"}
-    if kind == "swin":  # PyTorch cannot export its default attention.
+    if kind in ("swin", "t5"):  # PyTorch cannot export their default attention.
         forms["attn_implementation"] = "eager"
     model = getattr(transformers, f"AutoModelFor{head}").from_config(config, **forms)
     inputs, loss, labels = data_for(head, config)
@@ -136,6 +136,12 @@ TRANSFORMERS = {
     "opt": ("CausalLM", TEXT | {"ffn_dim": 48, "word_embed_proj_dim": 16}),
     "phi": ("CausalLM", TEXT),
     "bloom": ("CausalLM", {"vocab_size": VOCABULARY, "hidden_size": 32, "n_head": 4}),
+    "mixtral": ("CausalLM", GROUPED | {"num_local_experts": 4}),
+    "t5": (
+        "Seq2SeqLM",
+        {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_heads": 4}
+        | {"num_layers": 3, "decoder_start_token_id": 2},
+    ),
     "distilbert": ("SequenceClassification", TEXT | {"hidden_dim": 48}),
     "roberta": ("MaskedLM", TEXT),
     "albert": ("MaskedLM", TEXT | {"embedding_size": 16}),

@@ -4,18 +4,11 @@ class GeneratePass<string name> : Pass<name, "mlir::ModuleOp"> {
   let dependentDialects = ["graph::GraphDialect"];
 }
 
-def MarkTokens : GeneratePass<"mark-tokens"> {
-  let summary = "Finds the input that generation extends, and the logits that extend it";
-  let description = [{
-    They are `decoder_input_ids`, or else the first rows of integers, and the first output. A
-    sequence in a cache has no padding, so the mask, the positions and the token types that go with
-    those tokens become constants. All other inputs are the *context*, such as an encoder's.
-  }];
-}
-
 def DeriveGeneration : GeneratePass<"derive-generation"> {
   let summary = "Replaces a causal chain of blocks by entries that share caches";
   let description = [{
+    The importer has given the roles `tokens` and `logits`. All other inputs are the *context*, such as an encoder's.
+
     The pass asks for the logits of single tokens, each at a row and a position of its own, and takes
     that question back through each op's factor rule. Positions, rotary angles and biases so come to
     be computed for just those tokens. Two things end the search:

@@ -53,3 +53,16 @@ func.func @divides_when_parted_from_the_rounding(%a: tensor<3xf32>) -> tensor<3x
   %0 = arith.divf %a, %divisor {graph.exact} : tensor<3xf32>
   return %0 : tensor<3xf32>
 }
+
+// CHECK-LABEL: @looks_up_only_what_moves
+// CHECK: %[[MOVED:.*]] = graph.gather
+// CHECK: return %arg0, %[[MOVED]]
+func.func @looks_up_only_what_moves(%a: tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2x2xf32>) {
+  %zero = arith.constant dense<0> : tensor<i64>
+  %flat = graph.reshape %a : tensor<2x2xf32> -> tensor<4xf32>
+  %inOrder = graph.iota %zero by [2, 1] : tensor<i64> -> tensor<2x2xi64>
+  %across = graph.iota %zero by [1, 2] : tensor<i64> -> tensor<2x2xi64>
+  %0 = graph.gather "a,bc->bc" %flat, %inOrder : (tensor<4xf32>, tensor<2x2xi64>) -> tensor<2x2xf32>
+  %1 = graph.gather "a,bc->bc" %flat, %across : (tensor<4xf32>, tensor<2x2xi64>) -> tensor<2x2xf32>
+  return %0, %1 : tensor<2x2xf32>, tensor<2x2xf32>
+}
