@@ -2,12 +2,13 @@
 
 import sys
 
-from bench import generation, inference, planner, scaling, sync, traffic, training
+from bench import dpo, generation, inference, planner, scaling, sync, traffic, training
 from bench.calls import report
 from partita import PartitaError
 
 NAMED = {
     "calls": report,
+    "dpo": dpo,
     "generation": generation,
     "inference": inference,
     "planner": planner,

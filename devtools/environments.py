@@ -15,6 +15,7 @@ from devtools.workspace import BUILD, CACHE, ROOT, DevError, announce, require
 
 CHANNEL = "conda-forge"
 CUDNN_FRONTEND = "nvidia-cudnn-frontend==1.18.0"
+TRL = ("trl==1.21.0", "peft==0.22.0")
 # Only these come from the reference environment: its libraries and compilers must not shadow the
 # toolchain's.
 REFERENCE_PROGRAMS = ("python", "python3", "pytest", "ruff", "mypy", "cuobjdump", "nvdisasm")
@@ -111,6 +112,18 @@ def cudnn_frontend() -> Path:
             with contextlib.suppress(OSError):
                 draft.rename(prefix)
     return prefix
+
+
+def trl_python() -> Path:
+    """The reference environment's Python with TRL on top, which conda-forge has in no recent form."""
+    prefix = CACHE / "-".join(TRL).replace("==", "-")
+    python, record = prefix / "bin/python", prefix / "partita-packages.txt"
+    if not record.exists():
+        announce(f"installing {' '.join(TRL)} into {prefix}")
+        require([REFERENCE.ensure() / "bin/python", "-m", "venv", "--system-site-packages", prefix])
+        require([python, "-m", "pip", "--disable-pip-version-check", "install", "--quiet", *TRL])
+        record.write_text("\n".join(TRL) + "\n")
+    return python
 
 
 def prepend(variables: dict[str, str], name: str, *folders: Path) -> None:

@@ -218,6 +218,14 @@ Value Builder::concat(ValueRange inputs, unsigned dimension) {
   return create<ConcatOp>(typeOf(inputs[0]).clone(shape), equation.canonical(), inputs);
 }
 
+Value Builder::stack(ValueRange inputs) {
+  Shape shape{static_cast<int64_t>(inputs.size())};
+  llvm::append_range(shape, shapeOf(inputs[0]));
+  Equation equation{{}, {firstLetters(shape.size())}};
+  equation.operands.assign(inputs.size(), equation.results[0].substr(1));
+  return create<ConcatOp>(typeOf(inputs[0]).clone(shape), equation.canonical(), inputs);
+}
+
 Value Builder::pad(Value input, unsigned dimension, int64_t size) {
   Shape rest(shapeOf(input));
   rest[dimension] = size - rest[dimension];

@@ -65,6 +65,8 @@ public:
   /// One element along a dimension, which the result lacks.
   Value take(Value input, unsigned dimension, int64_t position);
   Value concat(mlir::ValueRange inputs, unsigned dimension);
+  /// Joins tensors of one type along a new first dimension.
+  Value stack(mlir::ValueRange inputs);
   /// Appends zeros along a dimension until it has `size` elements.
   Value pad(Value input, unsigned dimension, int64_t size);
 

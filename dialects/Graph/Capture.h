@@ -40,6 +40,14 @@ void eraseDeadOps(mlir::func::FuncOp function);
 CallOp replaceCall(CallOp call, mlir::func::FuncOp callee, mlir::ValueRange arguments,
                    llvm::ArrayRef<int64_t> oldResults);
 
+/// A copy of a chain of forward calls that computes only what the writes that it `keeps` need. Each
+/// layer still has its call, so that all entries can be cut into the same stages.
+mlir::func::FuncOp sliceChain(mlir::func::FuncOp chain, const llvm::Twine &suffix,
+                              mlir::SymbolTable &symbols,
+                              llvm::function_ref<bool(mlir::Operation *)> keeps);
+/// Erases a chain, and its blocks.
+void eraseChain(mlir::func::FuncOp chain, mlir::SymbolTable &symbols);
+
 llvm::SmallVector<CallOp> callsOf(mlir::func::FuncOp function);
 /// The call before this one in its function, or else itself.
 mlir::Operation *previousCall(mlir::Operation *call);

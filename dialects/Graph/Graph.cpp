@@ -121,6 +121,20 @@ EntryOp mainEntryOf(Operation *module) {
   return entries.empty() ? nullptr : *entries.begin();
 }
 
+SmallVector<EntryOp> stepEntriesOf(Operation *module) {
+  const auto ofKind = [&](EntryKind kind) {
+    return llvm::filter_to_vector(module->getRegion(0).getOps<EntryOp>(), [&](EntryOp entry) {
+      return entry.getKind() == kind && !entry.getLength();
+    });
+  };
+  SmallVector<EntryOp> step;
+  for (const EntryOp update : ofKind(EntryKind::Train)) {
+    step.append(ofKind(EntryKind::Survey));
+    step.push_back(update);
+  }
+  return step.empty() ? SmallVector<EntryOp>{mainEntryOf(module)} : step;
+}
+
 DenseSet<Value> trainedValues(func::FuncOp function, const SymbolTable &symbols,
                               DenseSet<Value> seeds) {
   for (Operation &op : function.getOps()) {

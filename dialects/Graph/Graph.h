@@ -59,6 +59,9 @@ constexpr Annotation<GraphDialect::StraightThroughAttrHelper, mlir::arith::Selec
     straightThrough;
 /// On a select that passes on the computed indices which are within a dimension: its size.
 constexpr Annotation<GraphDialect::IndexCheckAttrHelper, mlir::arith::SelectOp> indexCheck;
+/// Where several updates take turns in a step: the one that an entry makes, that trains a weight,
+/// or that a write belongs to.
+constexpr Annotation<GraphDialect::TurnAttrHelper, EntryOp, StateOp, StoreOp, AccumulateOp> turn;
 } // namespace attr
 
 inline mlir::RankedTensorType typeOf(mlir::Value value) {
@@ -114,6 +117,8 @@ llvm::SmallVector<StateOp> gradientsOf(mlir::ModuleOp module);
 StateOp stateWith(mlir::Operation *module, Role role);
 /// The module's first entry, or null.
 EntryOp mainEntryOf(mlir::Operation *module);
+/// The entries that one step runs, in order, at the longest length.
+llvm::SmallVector<EntryOp> stepEntriesOf(mlir::Operation *module);
 /// The body of the main entry, which there must be.
 inline mlir::func::FuncOp bodyOf(const mlir::SymbolTable &symbols) {
   return mainEntryOf(symbols.getOp()).getFunction(EntryPart::Body, symbols);

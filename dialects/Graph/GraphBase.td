@@ -23,7 +23,8 @@ def Graph_Dialect : Dialect {
   let hasOperationAttrVerify = 1;
   // `Graph.h` says what each means, and which ops may have it.
   let discardableAttrs = (ins "mlir::UnitAttr":$whole, "mlir::UnitAttr":$recomputed, "mlir::UnitAttr":$exact,
-                              "mlir::UnitAttr":$straight_through, "mlir::IntegerAttr":$index_check);
+                              "mlir::UnitAttr":$straight_through, "mlir::IntegerAttr":$index_check,
+                              "mlir::IntegerAttr":$turn);
 }
 
 // A C++ value as an attribute, which the ops that have it take and give unwrapped.
@@ -44,7 +45,7 @@ class Graph_Shared<string name> : AttrParameter<"::partita::runtime::" # name, "
 }
 
 def Graph_EntryKindAttr : Graph_ValueAttr<Graph_Dialect, "EntryKind", "entry_kind", Graph_Shared<"EntryKind">> {
-  let summary = "What an entry does: `infer`, `train`, `evaluate`, `serve`, `decode`, `prefill` or `encode`";
+  let summary = "What an entry does: `infer`, `train`, `evaluate`, `survey`, `serve`, `decode`, `prefill` or `encode`";
 }
 
 def Graph_RoleAttr : Graph_ValueAttr<Graph_Dialect, "Role", "role", Graph_Shared<"Role">> {

@@ -217,9 +217,20 @@ def Graph_LogisticOp : Graph_Op<"logistic", [Pure, Elementwise, SameOperandsAndR
 
 def Graph_StopGradientOp : Graph_Op<"stop_gradient", [Pure, Elementwise, SameOperandsAndResultType]> {
   let summary = "Its operand, with no derivative. It lasts until `differentiate`";
-  let arguments = (ins Graph_FloatTensor:$input);
-  let results = (outs Graph_FloatTensor:$result);
+  let arguments = (ins Graph_Tensor:$input);
+  let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
+def Graph_AcrossSamplesOp : Graph_Op<"across_samples", [Pure, Elementwise, SameOperandsAndResultType]> {
+  let summary = "Its operand, for users that need it of all samples at once. It lasts until `differentiate`";
+  let description = [{
+    A micro-batch has only its own share of the operand. If a survey has made the whole `known`, the
+    op takes its value from there, and still hands its cotangent to the operand.
+  }];
+  let arguments = (ins Graph_Tensor:$input, Optional<Graph_Tensor>:$known);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$input (`known` $known^)? attr-dict `:` type($result)";
 }
 
 def Graph_MomentumOp : Graph_Op<"momentum", [Pure, Elementwise, SameOperandsAndResultType]> {

@@ -23,9 +23,10 @@ void countRuns(func::FuncOp function, double runs, const SymbolTable &symbols, R
 RunCounts runCountsOf(ModuleOp scheduled) {
   const SymbolTable symbols(scheduled);
   RunCounts entries, all;
-  for (dist::ScheduleOp table : dist::schedulesOf(graph::mainEntryOf(scheduled)))
-    for (const func::FuncOp entry : table.getRuns(symbols))
-      ++entries[entry];
+  for (const graph::EntryOp each : graph::stepEntriesOf(scheduled))
+    for (dist::ScheduleOp table : dist::schedulesOf(each))
+      for (const func::FuncOp entry : table.getRuns(symbols))
+        ++entries[entry];
   for (const auto [entry, runs] : entries)
     countRuns(entry, runs, symbols, all);
   return all;

@@ -182,15 +182,9 @@ void meet(size_t rank, MutableArrayRef<Player> players, SmallVectorImpl<size_t> 
     runnable.push_back(party);
   }
 }
-} // namespace
 
-Prediction simulateStep(ModuleOp scheduled, const Topology &topology) {
-  const SymbolTable symbols(scheduled);
-  Tracer tracer(topology);
-  std::vector<Player> players;
-  for (const dist::ScheduleOp schedule : dist::schedulesOf(graph::mainEntryOf(scheduled)))
-    players.emplace_back(schedule, symbols, tracer, topology.hasGpus());
-
+/// Plays the schedules of one entry to their ends.
+void play(MutableArrayRef<Player> players) {
   SmallVector<size_t> runnable = llvm::to_vector(llvm::seq(players.size()));
   while (!runnable.empty()) {
     const size_t rank = runnable.pop_back_val();
@@ -198,16 +192,40 @@ Prediction simulateStep(ModuleOp scheduled, const Topology &topology) {
     if (players[rank].blockedAt)
       meet(rank, players, runnable);
   }
+}
 
-  Prediction prediction;
+/// An entry starts when every rank has finished the one before.
+void append(Prediction &prediction, ArrayRef<Player> players) {
+  const double start = prediction.stepSeconds;
+  double seconds = 0;
   for (const Player &player : players) {
     assert(!player.blockedAt && "the schedule deadlocks");
-    prediction.stepSeconds = std::max(prediction.stepSeconds, player.clocks.now());
+    seconds = std::max(seconds, player.clocks.now());
   }
-  for (Player &player : players) {
-    prediction.ranks.push_back(player.clocks.spent);
-    prediction.ranks.back().idle += prediction.stepSeconds - player.clocks.now();
-    prediction.timeline.push_back(std::move(player.timeline));
+  prediction.stepSeconds += seconds;
+  prediction.ranks.resize(players.size());
+  prediction.timeline.resize(players.size());
+  for (auto [player, spent, timeline] : llvm::zip(players, prediction.ranks, prediction.timeline)) {
+    spent.compute += player.clocks.spent.compute;
+    spent.communication += player.clocks.spent.communication;
+    spent.optimizer += player.clocks.spent.optimizer;
+    spent.idle += player.clocks.spent.idle + (seconds - player.clocks.now());
+    for (const TimedRun &run : player.timeline)
+      timeline.push_back({run.function, run.microBatch, start + run.start, start + run.end});
+  }
+}
+} // namespace
+
+Prediction simulateStep(ModuleOp scheduled, const Topology &topology) {
+  const SymbolTable symbols(scheduled);
+  Tracer tracer(topology);
+  Prediction prediction;
+  for (const graph::EntryOp entry : graph::stepEntriesOf(scheduled)) {
+    std::vector<Player> players;
+    for (const dist::ScheduleOp schedule : dist::schedulesOf(entry))
+      players.emplace_back(schedule, symbols, tracer, topology.hasGpus());
+    play(players);
+    append(prediction, players);
   }
   return prediction;
 }

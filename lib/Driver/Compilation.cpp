@@ -65,6 +65,20 @@ llvm::Expected<Job> adapt(Job job, const model::Model &model) {
     return refusal("--untie cannot go with --lora, nor with both --sparse and --freeze\n"
                    "a checkpoint does not say that frozen weights were untied, so an export would "
                    "change every copy");
+  Objective &objective = job.objective;
+  if (job.loss == Loss::Distillation && objective.teacher.empty())
+    return refusal("--loss distill needs --teacher FILE");
+  if (!objective.updates.empty() &&
+      StringRef(objective.updates[0]).split('=').first != job.lossOutput)
+    return refusal("--update: the first must be that of --loss, '" + job.lossOutput + "'");
+  if (!objective.updates.empty() && !adaptation.lora.empty())
+    return refusal("--update cannot go with --lora\nan update is given the weights that it trains");
+  // A loss may log figures of its own.
+  if (objective.metrics.size() + objective.updates.size() > runtime::mostFigures / 2)
+    return refusal("--metric and --update may be given " + Twine(runtime::mostFigures / 2) +
+                   " times in all");
+  if (job.loss == Loss::MaskedLanguageModel)
+    addSpecialTokens(objective, model);
   if (!adaptation.quantize.empty())
     for (const auto &node : model::findQuantizableNodes(model, model::Dataflow(model)))
       adaptation.quantizableNodes.push_back(node.use.node->name.str());
@@ -96,7 +110,7 @@ FailureOr<Compilation> Compilation::open(const Options &options, MLIRContext &co
     return failure();
   // Generation gives the samples a shape of its own, and only has to tell them from one another.
   Job asImported = adapted;
-  if (adapted.generates)
+  if (adapted.onlyGenerates())
     asImported.batchSize = std::max<int64_t>(file->fixedBatch().value_or(0), 2);
   FailureOr<ImportedModel> imported = importModel(*file, asImported);
   if (failed(imported))
@@ -106,20 +120,47 @@ FailureOr<Compilation> Compilation::open(const Options &options, MLIRContext &co
 
   Compilation compilation(options, std::move(*file), std::move(*imported));
   Job &job = compilation.options.job = std::move(adapted);
+  if (job.loss == Loss::Distillation) {
+    compilation.teacher = model::Model::open(job.objective.teacher, context);
+    if (!compilation.teacher || failed(checkSparesModel(*compilation.teacher, options.output)))
+      return failure();
+  }
   const int64_t importedBatch = compilation.imported.report.batchSize;
   const int64_t copies = std::max<int64_t>(asImported.batchSize / importedBatch, 1);
   const ModuleOp module = *compilation.imported.module;
-  job.batchSize = std::max(job.batchSize, job.generates ? 1 : importedBatch);
+  job.batchSize = std::max(job.batchSize, job.onlyGenerates() ? 1 : importedBatch);
   compilation.labels = labelsOf(compilation.model, compilation.imported, job);
   const bool hasPenalty = llvm::any_of(graph::statesOf(module, graph::StateKind::Output),
                                        [](auto state) { return state.getIsPenalty(); });
   if (failed(compilation.checkPorts()) ||
-      failed(Pipeline(job, {}, observer).normalize(copies).run(module)) ||
+      failed(compilation.normalize(module, job, copies, observer)) ||
       failed(
           report(checkLengths(compilation.model, module, compilation.labels, job, hasPenalty))) ||
       failed(compilation.addShorterLengths(copies)))
     return failure();
   return compilation;
+}
+
+LogicalResult Compilation::normalize(ModuleOp module, const Job &job, int64_t copies,
+                                     const Observer &observer) {
+  if (!job.hasReference())
+    return Pipeline(job, {}, observer).normalize(copies).run(module);
+  Job inference = teacher ? Job{.batchSize = job.batchSize, .sizes = job.sizes} : job;
+  inference.loss = Loss::None;
+  FailureOr<ImportedModel> reference = importModel(teacher ? *teacher : model, inference);
+  if (failed(reference))
+    return failure();
+  referenceStates.clear();
+  for (StoredTensor &state : reference->states) {
+    state.name.insert(0, teacher ? teacherPrefix : "");
+    if (std::ranges::count(imported.states, state.name, &StoredTensor::name) == 0)
+      labels.constants.insert(referenceStates.emplace_back(state).name);
+  }
+  return failure(
+      failed(Pipeline(job)
+                 .repeatBatch(job.batchSize / reference->report.batchSize)
+                 .run(*reference->module)) ||
+      failed(Pipeline(job, {}, observer).normalize(copies, *reference->module).run(module)));
 }
 
 LogicalResult Compilation::addShorterLengths(int64_t copies) {
@@ -128,7 +169,7 @@ LogicalResult Compilation::addShorterLengths(int64_t copies) {
   for (Job job = options.job; const int64_t length : options.job.shorterLengths) {
     job.sizes[job.lengthName] = length;
     FailureOr<ImportedModel> own = importModel(model, job);
-    if (failed(own) || failed(Pipeline(job).normalize(copies).run(*own->module)) ||
+    if (failed(own) || failed(normalize(*own->module, job, copies)) ||
         failed(shareRandomNumbers(*imported.module, *own->module)))
       return failure();
     shorter.push_back(std::move(own->module));
@@ -150,9 +191,9 @@ LogicalResult Compilation::checkPorts() const {
 }
 
 Subject Compilation::subject() const {
-  Subject subject{imported.module.get(), options.job,
-                  imported.report.fixedBatch && !options.job.generates ? imported.report.batchSize
-                                                                       : 0};
+  Subject subject{
+      imported.module.get(), options.job,
+      imported.report.fixedBatch && !options.job.onlyGenerates() ? imported.report.batchSize : 0};
   for (const OwningOpRef<ModuleOp> &module : shorter)
     subject.shorter.push_back(module.get());
   return subject;
@@ -170,7 +211,7 @@ runtime::PlanSubject Compilation::describe() const {
           describeAdaptation(job.adaptation),
           job.batchSize,
           job.sizes,
-          job.generates ? "generate" : lossName(job),
+          job.onlyGenerates() ? "generate" : lossName(job),
           job.optimizer,
           runtime::enumName(job.precision),
           describeSync(job.sync)};
@@ -207,7 +248,9 @@ LogicalResult Compilation::writeWithWeights(const std::string &draft, const std:
   if (failed(checkSparesModel(model, path)))
     return failure();
   const auto removeDraft = llvm::make_scope_exit([&] { (void)fs::remove(draft); });
-  if (failed(writeWeights(model, tensorsToWrite(model, imported.states, options.job), draft)) ||
+  if (failed(writeWeights({{model, tensorsToWrite(model, imported.states, options.job)},
+                           {teacher ? *teacher : model, referenceStates}},
+                          draft)) ||
       failed(report(writeProgram())))
     return failure();
   return report(checkWrite(path, fs::rename(draft, path)));

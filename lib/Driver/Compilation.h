@@ -32,6 +32,9 @@ private:
       : options(options), model(std::move(model)), imported(std::move(imported)) {}
 
   mlir::LogicalResult checkPorts() const;
+  /// Imports the frozen model that the job's loss needs, if any, and normalizes the two as one.
+  mlir::LogicalResult normalize(mlir::ModuleOp module, const Job &job, int64_t copies,
+                                const Observer &observer = {});
   /// Imports and normalizes the model again for each of the job's shorter lengths.
   mlir::LogicalResult addShorterLengths(int64_t copies);
   [[nodiscard]] mlir::FailureOr<std::string> sourceOf(const Realization &realization,
@@ -44,6 +47,9 @@ private:
   Options options;
   model::Model model;
   ImportedModel imported;
+  std::optional<model::Model> teacher;
+  /// The tensors that only the reference has.
+  std::vector<StoredTensor> referenceStates;
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> shorter;
   ProgramLabels labels;
 };

@@ -90,11 +90,16 @@ ProgramLabels labelsOf(const model::Model &model, const ImportedModel &imported,
 
   const ModuleOp module = imported.module.get();
   const Ports ports(model, module);
+  if (job.loss == Loss::Dpo)
+    labels.sides.assign(preferenceSides.begin(), preferenceSides.end());
   const auto add = [&](StateOp port, StringRef name) {
-    if (ports.isPerPosition(port))
-      labels.perPosition.insert(name);
-    if (ports.hasNamedSize(port))
-      labels.withNamedSize.insert(name);
+    for (const std::string &side :
+         labels.sides.empty() ? std::vector{std::string()} : labels.sides) {
+      if (ports.isPerPosition(port))
+        labels.perPosition.insert(side + name.str());
+      if (ports.hasNamedSize(port))
+        labels.withNamedSize.insert(side + name.str());
+    }
   };
   bool takesMask = false;
   for (StateOp input : statesOf(module, StateKind::Input)) {
@@ -114,6 +119,18 @@ ProgramLabels labelsOf(const model::Model &model, const ImportedModel &imported,
   return labels;
 }
 
+void addSpecialTokens(Objective &objective, const model::Model &model) {
+  auto record = llvm::expectedToOptional(model::readPretrainedRecord(model));
+  const runtime::SpecialTokens own =
+      record ? runtime::specialTokensIn(record->files["tokenizer.json"],
+                                        record->files["tokenizer_config.json"])
+             : runtime::SpecialTokens();
+  if (objective.maskToken < 0)
+    objective.maskToken = own.mask;
+  if (objective.specialTokens.empty())
+    objective.specialTokens = own.all;
+}
+
 void addAttentionLabels(ProgramLabels &labels, ModuleOp normalized, const Job &job) {
   if (labels.perPosition.empty())
     return;
@@ -121,7 +138,9 @@ void addAttentionLabels(ProgramLabels &labels, ModuleOp normalized, const Job &j
   const AttentionPattern pattern = succeeded(Pipeline(Job()).prepareForward().run(*raised))
                                        ? attentionPatternOf(*raised)
                                        : AttentionPattern();
-  labels.isCausal &= pattern.isCausal || job.loss == Loss::CausalLanguageModel;
+  labels.isCausal &=
+      pattern.isCausal ||
+      llvm::is_contained({Loss::CausalLanguageModel, Loss::Dpo, Loss::Grpo}, job.loss);
   labels.separatesRecords = pattern.separatesRecords;
 }
 

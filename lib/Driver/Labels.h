@@ -11,5 +11,7 @@ ProgramLabels labelsOf(const model::Model &model, const ImportedModel &imported,
 
 /// Adds what the attention of the normalized module lets each token see.
 void addAttentionLabels(ProgramLabels &labels, mlir::ModuleOp normalized, const Job &job);
+/// Takes those that the flags leave out from the tokenizer of an imported model.
+void addSpecialTokens(Objective &objective, const model::Model &model);
 
 } // namespace partita::driver

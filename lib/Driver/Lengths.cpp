@@ -28,8 +28,11 @@ std::string findObstacle(const model::Model &model, ModuleOp normalized, Program
   int64_t sequences = 0;
   bool takesMask = false;
   for (StateOp input : statesOf(normalized, StateKind::Input)) {
-    const StringRef name = input.getMemberName();
+    StringRef name = input.getMemberName();
     const bool isPerPosition = labels.perPosition.contains(name);
+    // The sides of a pair are alike.
+    if (!labels.sides.empty() && !name.consume_front(labels.sides[0]))
+      continue;
     const bool isRow = isPerPosition && input.getStoredShape().size() == 2 &&
                        input.getTensorType().getElementType().isInteger();
     if (isPerPosition ? !isRow : lengthNameOf(model, name) == job.lengthName)
@@ -45,7 +48,7 @@ std::string findObstacle(const model::Model &model, ModuleOp normalized, Program
   if (sequences == 0 || !(takesMask || labels.isCausal))
     return "the model's tokens would see their padding, as it neither is causal nor takes an "
            "attention_mask";
-  if (job.loss == Loss::Output || (job.trains() && hasPenalty) ||
+  if (job.loss == Loss::Output || !job.objective.metrics.empty() || (job.trains() && hasPenalty) ||
       !statesOf(normalized, StateKind::Statistic).empty())
     return "the model averages over all positions, padding too";
   return "";

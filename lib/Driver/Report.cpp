@@ -303,10 +303,10 @@ json::Object planReport(const Planned &planned, const Subject &subject) {
   const Workload workload(subject);
   Throughput(workload, planned).addTo(report);
   report["model_flops"] = workload.flops;
-  if (subject.job.generates) {
+  if (subject.job.generates)
     report["cache_bytes"] = std::ranges::max(best.memory, {}, &Memory::cache).cache;
+  if (subject.job.onlyGenerates())
     report["token_seconds"] = best.prediction.stepSeconds;
-  }
   report["checkpoint_bytes"] =
       subject.job.trains() ? json::Value(checkpointBytesOf(best)) : nullptr;
   report["peak_bytes"] = best.peakBytes();

@@ -90,7 +90,8 @@ Workload::Workload(const Subject &subject)
     : samples(subject.job.batchSize), tokensPerSample(tokensPerSampleOf(subject.normalized)),
       flops(flopsOf(subject)) {
   // A step of generation is one token for each sample, which takes its share of the whole model.
-  if (StateOp tokens = stateWith(subject.normalized, Role::Tokens)) {
+  if (subject.job.onlyGenerates()) {
+    StateOp tokens = stateWith(subject.normalized, Role::Tokens);
     flops *=
         static_cast<double>(samples) / static_cast<double>(tokens.getTensorType().getNumElements());
     tokensPerSample = 1;

@@ -15,7 +15,10 @@ using namespace partita::graph;
 namespace partita::emit {
 
 namespace {
-std::optional<std::string> roleOf(StateOp state) {
+std::optional<std::string> roleOf(StateOp state, const SymbolTable &symbols) {
+  if ((state.getWeight() ? symbols.lookup<StateOp>(*state.getWeight()) : state).getRole() ==
+      Role::Initial)
+    return "Initial";
   // An export needs every addition, and so they are saved with the weights.
   const StateKind kind = state.getIsAdded() || state.getKind() == StateKind::Statistic
                              ? StateKind::Weight
@@ -172,7 +175,7 @@ private:
   std::string tensors() {
     SmallVector<std::string> rows;
     for (StateOp state : llvm::make_first_range(numbering.firstSlots))
-      if (const std::optional<std::string> role = roleOf(state))
+      if (const std::optional<std::string> role = roleOf(state, numbering.symbols))
         rows.push_back(
             tensorRun(state, isPulled(state) ? "Copy" : *role, savedExtentOf(state, numbering),
                       labels.constants.contains(state.getMemberName()) && role == "Frozen"
@@ -267,10 +270,11 @@ private:
   }
 
   std::string sequence() {
-    return render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}}", labels.isCausal, labels.separatesRecords,
-                  labels.padToken, labels.isPadAmbiguous,
+    const std::string sides = array("Name", llvm::map_to_vector(labels.sides, quoted));
+    return render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}", labels.isCausal,
+                  labels.separatesRecords, labels.padToken, labels.isPadAmbiguous,
                   labels.tokenizer.empty() ? "nullptr" : quoted(labels.tokenizer),
-                  labels.startToken, array("Index", ArrayRef(labels.stopTokens)));
+                  labels.startToken, array("Index", ArrayRef(labels.stopTokens)), sides);
   }
 
   std::string indexChecks() {
@@ -315,7 +319,7 @@ private:
       if (state.getKind() != kind || !role)
         continue;
       std::string row = render("Role::{0}, {1}", enumerator(enumName(*role)), slot);
-      if (role == Role::LrScale || role == Role::DecayScale)
+      if (role == Role::LrScale || role == Role::DecayScale || role == Role::Figure)
         row += ", 0, " + namesOf(state);
       else if (const std::optional<uint64_t> index = state.getHyperparameter())
         row += render(", {0}", *index);

@@ -10,15 +10,20 @@ using namespace partita::graph;
 namespace partita::generation {
 
 Caches::Caches(SymbolTable &symbols, int64_t groups, int64_t rows, int64_t width)
-    : symbols(symbols), groups(groups), rows(rows),
-      tokens(stateWith(symbols.getOp(), Role::Tokens)) {
-  for (StateOp input : statesOf(cast<ModuleOp>(symbols.getOp()), StateKind::Input)) {
-    Shape shape(input.getTensorType().getShape()), stored(input.getStoredShape());
-    shape[0] = stored[0] = groups;
-    input.setType(input.getTensorType().clone(shape));
-    input.setShape(stored);
-  }
-  const Type index = IntegerType::get(tokens.getContext(), 64);
+    : symbols(symbols), groups(groups), rows(rows) {
+  Operation *module = symbols.getOp();
+  if (mainEntryOf(module).getKind() != EntryKind::Train)
+    for (StateOp input : statesOf(cast<ModuleOp>(module), StateKind::Input)) {
+      Shape shape(input.getTensorType().getShape()), stored(input.getStoredShape());
+      shape[0] = stored[0] = groups;
+      input.setType(input.getTensorType().clone(shape));
+      input.setShape(stored);
+    }
+  const Type index = IntegerType::get(module->getContext(), 64);
+  StateOp own = stateWith(module, Role::Tokens);
+  tokens = own.clone();
+  own.removeRoleAttr();
+  symbols.insert(tokens, std::next(own->getIterator()));
   tokens.setType(RankedTensorType::get({groups, width}, index));
   tokens.removeShapeAttr();
   positions = declarePort(Role::Positions, StateKind::Input, width, index);

@@ -36,7 +36,8 @@ struct Cache {
 /// [groups, rows or tokens, ...].
 class Caches {
 public:
-  /// The model's inputs become those of generation, which take up to `width` tokens for each group.
+  /// Declares ports that take up to `width` tokens for each group. Unless the model trains, its
+  /// other inputs become ports of generation too.
   Caches(mlir::SymbolTable &symbols, int64_t groups, int64_t rows, int64_t width);
 
   /// The cache of a value in one of the model's blocks, with a member for each instance.

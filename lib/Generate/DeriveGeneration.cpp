@@ -158,9 +158,12 @@ struct DeriveGeneration : impl::DeriveGenerationBase<DeriveGeneration> {
     }
     const int64_t length = tokens.getStoredShape()[1];
     const std::set<int64_t> widths = prefillLengthsWithin(length);
+    const bool trains = mainEntryOf(getOperation()).getKind() == EntryKind::Train;
     SmallVector<Operation *> replaced;
     for (Operation &op : getOperation().getOps())
-      if (auto state = dyn_cast<StateOp>(op); !state || state.getKind() == StateKind::Output)
+      if (auto state = dyn_cast<StateOp>(op);
+          trains ? state == logits
+                 : !state || state == tokens || state.getKind() == StateKind::Output)
         replaced.push_back(&op);
 
     func::FuncOp model = bodyOf(symbols);
@@ -176,6 +179,10 @@ struct DeriveGeneration : impl::DeriveGenerationBase<DeriveGeneration> {
                        [&](int64_t width) { return add({EntryKind::Prefill, width}, width); })) ||
         (caches.hasAny(/*perPosition=*/false) && !add({EntryKind::Encode, 1}, std::nullopt)))
       return signalPassFailure();
+    getOperation().walk([&](StoreOp store) {
+      if (stateOf(store, symbols) == logits)
+        store.erase();
+    });
     for (Operation *op : replaced)
       symbols.erase(op);
   }

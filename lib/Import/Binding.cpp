@@ -102,6 +102,12 @@ FailureOr<Binding> bindSizes(const Model &model, const Job &job) {
   if (job.generates && !binding.tokens)
     return model.refuse("--generate needs a causal language model",
                         "it must take tokens of the shape [batch, seq]");
+  for (const Port &input : model.inputs)
+    if (job.generates && job.trains() && &input != binding.tokens &&
+        binding.companionOf(input).empty())
+      return model.refuse("--loss grpo needs a model of one sequence of tokens, and this one also "
+                          "takes '" +
+                          input.name + "'");
   return binding;
 }
 

@@ -38,10 +38,14 @@ public:
       if (!deferIdentity(node) && failed(translateNode(node, scope.model.opset)))
         return failure();
     }
-    if (binding.tokens)
-      return storeLogits(scope.model.outputs.front(), values.at(binding.tokens->name).tensor.shape);
-    return success(llvm::all_of(
-        scope.model.outputs, [&](const Port &output) { return succeeded(storeOutput(output)); }));
+    ArrayRef<Port> others = scope.model.outputs;
+    if (binding.tokens) {
+      if (failed(storeLogits(others.front(), values.at(binding.tokens->name).tensor.shape)))
+        return failure();
+      others = builder.training ? others.drop_front() : ArrayRef<Port>();
+    }
+    return success(
+        llvm::all_of(others, [&](const Port &output) { return succeeded(storeOutput(output)); }));
   }
 
   [[nodiscard]] Obstacle obstacle() const {

@@ -25,19 +25,20 @@ llvm::Error writeWidened(const Initializer &tensor, raw_ostream &out) {
 }
 } // namespace
 
-LogicalResult writeWeights(const Model &model, ArrayRef<StoredTensor> states, StringRef path) {
+LogicalResult writeWeights(ArrayRef<WeightsOf> models, StringRef path) {
   std::vector<TensorToWrite> tensors;
-  for (const StoredTensor &state : states) {
-    const Initializer &tensor = *model.findInitializer(state.initializer);
-    if (!tensor.present)
-      return model.refuse("its weights file '" + tensor.dataPath + "' is missing",
-                          "put it beside the model; only inspect and plan work without it");
-    tensors.push_back({state.name, widened(tensor.type), state.shape,
-                       [&tensor](raw_ostream &out) { return writeWidened(tensor, out); }});
-  }
+  for (const auto &[model, states] : models)
+    for (const StoredTensor &state : states) {
+      const Initializer &tensor = *model.findInitializer(state.initializer);
+      if (!tensor.present)
+        return model.refuse("its weights file '" + tensor.dataPath + "' is missing",
+                            "put it beside the model; only inspect and plan work without it");
+      tensors.push_back({state.name, widened(tensor.type), state.shape,
+                         [&tensor](raw_ostream &out) { return writeWidened(tensor, out); }});
+    }
   if (llvm::Error error =
           writeSafetensors(path, {{"format", "partita-weights"}, {"version", "1"}}, tensors))
-    return model.refuse(toString(std::move(error)));
+    return models.front().model.refuse(toString(std::move(error)));
   return success();
 }
 

@@ -4,6 +4,7 @@
 #include "partita/Normalize/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -49,38 +50,42 @@ func::FuncOp outline(const Segment &segment, ValueRange before, ValueRange after
   return function;
 }
 
-/// Merges functions that differ only in their weights and per-instance numbers.
+/// Merges neighbours that differ only in their weights and per-instance numbers.
 class InstanceMerger {
 public:
-  InstanceMerger(ArrayRef<func::FuncOp> functions, SymbolTable &symbols) : symbols(symbols) {
-    for (func::FuncOp function : functions)
-      for (const LoadOp load : function.getOps<LoadOp>())
-        ++loadCounts[stateOf(load, symbols)];
+  InstanceMerger(ArrayRef<Segment> segments, ArrayRef<func::FuncOp> functions, SymbolTable &symbols)
+      : functions(functions), symbols(symbols), continues(functions.size() + 1) {
+    for (const size_t layer : llvm::seq<size_t>(1, functions.size()))
+      continues[layer] = segments[layer].repeats && isAlike(functions[layer - 1], functions[layer]);
+    while (partWhereUsesDisagree()) {
+    }
   }
 
-  /// If `next` is one more instance of `block`, which has `count` so far, absorbs and erases it.
-  bool absorb(func::FuncOp block, int64_t count, func::FuncOp next) {
-    if (!isNextInstance(block, count, next))
-      return false;
+  [[nodiscard]] bool isFurtherInstance(size_t layer) const { return continues[layer]; }
+
+  /// Makes `next` one more instance of `block`, and erases it.
+  void absorb(func::FuncOp block, func::FuncOp next) {
     for (auto [mine, theirs] : llvm::zip(block.getOps(), next.getOps())) {
       if (auto number = dyn_cast<PerInstanceOp>(mine)) {
         Shape values(number.getValues());
         llvm::append_range(values, cast<PerInstanceOp>(theirs).getValues());
         number.setValues(values);
-      } else if (isa<LoadOp>(mine) && stateOf(&mine, symbols) != stateOf(&theirs, symbols)) {
+      } else if (isa<LoadOp>(mine) && stateOf(&mine, symbols) != stateOf(&theirs, symbols) &&
+                 absorbed.insert(stateOf(&theirs, symbols))) {
         StateOp state = stateOf(&mine, symbols);
         auto names = llvm::to_vector(state.getNames());
         names.push_back(stateOf(&theirs, symbols).getNames()[0]);
         state.setNamesAttr(ArrayAttr::get(block.getContext(), names));
-        symbols.erase(stateOf(&theirs, symbols));
       }
     }
     symbols.erase(next);
-    return true;
   }
 
+  /// The states that have become members of others.
+  llvm::SetVector<StateOp> absorbed;
+
 private:
-  bool isNextInstance(func::FuncOp block, int64_t count, func::FuncOp next) const {
+  [[nodiscard]] bool isAlike(func::FuncOp block, func::FuncOp next) const {
     if (block.getFunctionType() != next.getFunctionType() ||
         block.front().getOperations().size() != next.front().getOperations().size())
       return false;
@@ -94,7 +99,8 @@ private:
               theirs.getOperands()))
         return false;
       if (isa<StateAccessOp>(mine)
-              ? !isNextMember(stateOf(&mine, symbols), count, stateOf(&theirs, symbols))
+              ? attr::turn(&mine) != attr::turn(&theirs) ||
+                    !isAlike(stateOf(&mine, symbols), stateOf(&theirs, symbols))
               : !isa<PerInstanceOp>(mine) && mine.getAttrDictionary() != theirs.getAttrDictionary())
         return false;
       same.map(mine.getResults(), theirs.getResults());
@@ -102,19 +108,51 @@ private:
     return true;
   }
 
-  /// Either all instances share a state, or each has one that nothing else uses.
-  bool isNextMember(StateOp state, int64_t count, StateOp next) const {
-    if (state == next)
-      return true;
-    return state.getMemberCount() == count && loadCounts.lookup(state) == 1 &&
-           loadCounts.lookup(next) == 1 && state.getKind() == next.getKind() &&
-           state.getStoredShape() == next.getStoredShape() &&
-           llvm::is_contained({StateKind::Weight, StateKind::Frozen, StateKind::Statistic},
-                              state.getKind());
+  static bool isAlike(StateOp state, StateOp next) {
+    return state == next ||
+           (state.getKind() == next.getKind() && state.getRole() == next.getRole() &&
+            attr::turn(state) == attr::turn(next) &&
+            state.getStoredShape() == next.getStoredShape() &&
+            llvm::is_contained({StateKind::Weight, StateKind::Frozen, StateKind::Statistic},
+                               state.getKind()));
   }
 
+  /// Calls `visit` with the state of each access in a layer, and the one that takes its place in a
+  /// neighbouring instance. That is null if there is no such instance, or if it shares the state.
+  void forEachAccess(size_t layer, bool forwards,
+                     function_ref<void(StateOp, StateOp)> visit) const {
+    const size_t other = !continues[layer + forwards] ? layer : forwards ? layer + 1 : layer - 1;
+    for (auto [mine, theirs] : llvm::zip(func::FuncOp(functions[layer]).getOps<StateAccessOp>(),
+                                         func::FuncOp(functions[other]).getOps<StateAccessOp>())) {
+      const StateOp own = stateOf(mine, symbols), neighbour = stateOf(theirs, symbols);
+      visit(own, own == neighbour ? nullptr : neighbour);
+    }
+  }
+
+  /// A model may run the same layers twice. A state can be the member after another only if it
+  /// follows that one wherever either is used. Returns whether any instances were parted.
+  bool partWhereUsesDisagree() {
+    bool hasParted = false;
+    for (const bool forwards : {true, false}) {
+      DenseMap<Operation *, llvm::SmallDenseSet<Operation *, 2>> neighbours;
+      for (const size_t layer : llvm::seq(functions.size()))
+        forEachAccess(layer, forwards,
+                      [&](StateOp own, StateOp other) { neighbours[own].insert(other); });
+      for (const size_t layer : llvm::seq(functions.size()))
+        forEachAccess(layer, forwards, [&](StateOp own, StateOp other) {
+          if (other && neighbours[own].size() > 1) {
+            continues[layer + forwards] = false;
+            hasParted = true;
+          }
+        });
+    }
+    return hasParted;
+  }
+
+  ArrayRef<func::FuncOp> functions;
   SymbolTable &symbols;
-  DenseMap<Operation *, unsigned> loadCounts;
+  /// For each layer, whether it is an instance of the same block as the one before.
+  SmallVector<bool> continues;
 };
 
 struct OutlineBlocks : impl::OutlineBlocksBase<OutlineBlocks> {
@@ -140,12 +178,14 @@ struct OutlineBlocks : impl::OutlineBlocksBase<OutlineBlocks> {
     while (Operation *last = model.front().getTerminator()->getPrevNode())
       last->erase();
 
-    InstanceMerger merger(functions, symbols);
+    InstanceMerger merger(segments, functions, symbols);
     OpBuilder builder(model.front().getTerminator());
     func::FuncOp block;
     int64_t count = 0;
-    for (auto [layer, segment, function] : llvm::enumerate(segments, functions)) {
-      if (!block || !segment.repeats || !merger.absorb(block, count, function)) {
+    for (auto [layer, function] : llvm::enumerate(functions)) {
+      if (merger.isFurtherInstance(layer)) {
+        merger.absorb(block, function);
+      } else {
         block = function;
         count = 0;
       }
@@ -154,6 +194,8 @@ struct OutlineBlocks : impl::OutlineBlocksBase<OutlineBlocks> {
                                     count++, carried, CallKind::Forward, layer)
                     .getResults();
     }
+    for (const StateOp state : merger.absorbed)
+      symbols.erase(state);
   }
 };
 } // namespace

@@ -22,19 +22,43 @@ public:
   void runOnOperation() override {
     if (copies == 1)
       return;
+    SymbolTable symbols(getOperation());
+    const SmallVector<StateOp> inputs = statesOf(getOperation(), StateKind::Input);
     for (StateOp state : getOperation().getOps<StateOp>())
-      if (isPort(state))
+      if (isPort(state) && (sides.empty() || state.getKind() == StateKind::Output))
         repeatPort(state);
-    const SymbolTable symbols(getOperation());
     repeated.clear();
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       for (Operation &op : function.getOps())
         if (isa<RandomOp>(op) || (isa<StateAccessOp>(op) && isPort(stateOf(&op, symbols))) ||
             llvm::any_of(op.getOperands(), [&](Value value) { return repeated.contains(value); }))
           repeat(&op);
+    if (!sides.empty())
+      for (const StateOp input : inputs)
+        readFromSides(input, symbols);
   }
 
 private:
+  void readFromSides(StateOp input, SymbolTable &symbols) {
+    SmallVector<StateOp> states;
+    for (const std::string &side : sides) {
+      StateOp own = states.emplace_back(input.clone());
+      own.setSymName(side + input.getSymName().str());
+      own.setNamesAttr(
+          mlir::Builder(&getContext()).getStrArrayAttr({side + input.getMemberName().str()}));
+      symbols.insert(own, input->getIterator());
+    }
+    getOperation().walk([&](LoadOp load) {
+      if (load.getState() != input.getSymName())
+        return;
+      Builder b = Builder::before(load);
+      load.replaceAllUsesWith(
+          b.stack(llvm::map_to_vector(states, [&](StateOp own) { return b.load(own); })));
+      load.erase();
+    });
+    symbols.erase(input);
+  }
+
   RankedTensorType withCopies(RankedTensorType type) {
     Shape shape{copies};
     llvm::append_range(shape, type.getShape());

@@ -36,20 +36,17 @@ std::string rowsOf(ContractOp op) {
 
 class Chunker {
 public:
-  Chunker(ContractOp source, int64_t wanted) : source(source), b(Builder::before(source)) {
-    // The outermost dimension that is long enough gives chunks that are dense.
-    const std::string rows = rowsOf(source);
-    const char letter = std::ranges::max(
-        rows, {}, [&](char each) { return std::min(sizeOf(source, each), wanted); });
-    size = sizeOf(source, letter);
-    count = std::min(wanted, size);
+  Chunker(ContractOp source, char letter)
+      : source(source), b(Builder::before(source)), size(sizeOf(source, letter)),
+        count(std::min(chunkCountOf(source), size)) {
     factors[source] = equationOf(source).letters().find(letter);
   }
 
-  /// Does nothing if a wide value is needed whole. Takes those that it replaces out of `matmuls`.
-  void run(llvm::SetVector<Operation *> &matmuls) {
-    if (failed(findRegion()))
-      return;
+  /// Fails, and does nothing, if a wide value is needed whole. Takes those that it replaces out of
+  /// `matmuls`.
+  LogicalResult run(llvm::SetVector<Operation *> &matmuls) {
+    if (count < 2 || failed(findRegion()))
+      return failure();
     b.setInsertionPointAfter(region.back());
     for (const int64_t index : llvm::seq(count))
       addChunk(Piece::of(size, index, count, size / count >= 16 * granule ? granule : 1));
@@ -62,6 +59,7 @@ public:
       matmuls.remove(op);
       op->erase();
     }
+    return success();
   }
 
 private:
@@ -133,14 +131,15 @@ private:
     return failure(region.empty() || llvm::any_of(later, llvm::IsaPred<StoreOp, UpdateOp>));
   }
 
-  /// Wide values from elsewhere, such as labels that are spread over the classes, are made anew.
+  /// Wide values from elsewhere, such as a teacher's logits, or labels that are spread over the
+  /// classes, are made anew.
   Value chunkOf(Value value, unsigned dimension, Piece piece) {
     if (const Value known = current.lookup({value, dimension}))
       return known;
     Operation *op = value.getDefiningOp();
-    const bool isRemade =
-        op && isWide(value) &&
-        (isElementwise(op) || isa<BroadcastOp, SequenceOp>(op) || splatValue(value));
+    const bool isRemade = op && isWide(value) &&
+                          (isElementwise(op) || isa<BroadcastOp, SequenceOp>(op) ||
+                           splatValue(value) || chunkCountOf(op) > 1);
     const Value chunk = isRemade
                             ? clone(op, factorRuleOf(op).results[0][dimension], piece)->getResult(0)
                             : b.slice(value, dimension, piece.start, piece.size);
@@ -198,7 +197,14 @@ struct ChunkIntermediates : impl::ChunkIntermediatesBase<ChunkIntermediates> {
           matmuls.insert(&op);
       while (!matmuls.empty()) {
         auto next = cast<ContractOp>(matmuls.pop_back_val());
-        Chunker(next, chunkCountOf(next)).run(matmuls);
+        // The outermost dimension that is long enough gives chunks that are dense.
+        std::string rows = rowsOf(next);
+        std::ranges::stable_sort(rows, std::greater(), [&](char each) {
+          return std::min(sizeOf(next, each), chunkCountOf(next));
+        });
+        for (const char letter : rows)
+          if (succeeded(Chunker(next, letter).run(matmuls)))
+            break;
       }
       eraseDeadOps(function);
     }

@@ -27,6 +27,34 @@ struct Observe : PassWrapper<Observe, OperationPass<ModuleOp>> {
   std::function<void(ModuleOp)> see;
 };
 
+struct AttachReference : PassWrapper<AttachReference, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AttachReference)
+  AttachReference(ModuleOp frozen, StringRef prefix) : frozen(frozen), prefix(prefix) {}
+  void runOnOperation() override {
+    if (failed(attachReference(getOperation(), frozen, prefix)))
+      signalPassFailure();
+  }
+
+  ModuleOp frozen;
+  StringRef prefix;
+};
+
+AddLossOptions lossOf(const Job &job) {
+  const Objective &own = job.objective;
+  return {job.loss,
+          job.lossOutput,
+          job.precision == Precision::Fp16,
+          listOf(own.classWeights),
+          own.labelSmoothing,
+          own.beta,
+          own.temperature,
+          own.maskToken,
+          listOf(own.specialTokens),
+          own.maskRatio,
+          listOf(own.metrics),
+          listOf(own.updates)};
+}
+
 int64_t delayOf(const Sync &sync) { return sync.method == Sync::AsyncServer ? sync.delay : 0; }
 
 /// Null for the methods that leave the optimizer as it is.
@@ -113,17 +141,23 @@ LogicalResult Pipeline::run(ModuleOp module) {
   return manager.run(module);
 }
 
-Pipeline &Pipeline::normalize(int64_t copies) {
+Pipeline &Pipeline::repeatBatch(int64_t copies) {
+  add(createRepeatBatch({copies}));
+  return job.loss == Loss::Dpo
+             ? add(createRepeatBatch(
+                   {std::ssize(preferenceSides), {preferenceSides.begin(), preferenceSides.end()}}))
+             : *this;
+}
+
+Pipeline &Pipeline::normalize(int64_t copies, ModuleOp reference) {
   const Adaptation &adaptation = job.adaptation;
   const bool inspects = !job.inspectedNodes.empty();
-  end(Phase::Import).observe("import").add(createRepeatBatch({copies}));
+  end(Phase::Import).observe("import").repeatBatch(copies);
   if (inspects)
     add(createTapActivations({listOf(job.inspectedNodes)}));
   // The loss comes before factors are refined, so that labels are refined with the logits.
   if (job.trains())
-    add(createAddLoss(
-            {job.loss, job.lossOutput, job.precision == Precision::Fp16, listOf(job.classWeights)}),
-        createChooseInitializers());
+    add(createAddLoss(lossOf(job)), createChooseInitializers());
   // Adapters come last, so that they are added to a weight before it is masked or rounded.
   if (!adaptation.sparse.empty())
     add(createSparsify({listOf(adaptation.sparse)}));
@@ -131,7 +165,13 @@ Pipeline &Pipeline::normalize(int64_t copies) {
     add(createQuantize({listOf(adaptation.quantize), listOf(adaptation.quantizableNodes)}));
   if (!adaptation.lora.empty())
     add(createAddAdapters({listOf(adaptation.lora), adaptation.loraRank, adaptation.loraScale()}));
+  // None of those changes the reference, which so is the base without its adapters.
+  if (reference)
+    add(std::make_unique<AttachReference>(reference,
+                                          job.loss == Loss::Distillation ? teacherPrefix : ""));
   simplify().add(createRefineFactors()).simplify().add(createRaiseNorms(), createRaiseExperts());
+  if (job.trains())
+    add(createSplitLoss());
   if (inspects)
     add(createSummarizeActivations());
   return end(Phase::Normalize).observe("normalize");
@@ -152,6 +192,11 @@ Pipeline &Pipeline::buildStep(int64_t stages) {
   add(createOutlineBlocks({static_cast<unsigned>(stages)}));
   if (const int64_t rows = plan.strategy.microBatchSize; job.generates)
     add(createDeriveGeneration({job.batchSize / rows, rows, prefillLengthsOf(job)})).simplify();
+  if (job.trains() && plan.strategy.microBatchCount(job.batchSize) > 1 && !job.sync.hasServers() &&
+      !job.sync.trainsLocally())
+    add(createSurveyBatch());
+  if (!job.objective.updates.empty())
+    add(createSplitUpdates());
   add(createCountStrayIndices());
   if (job.trains())
     add(createDifferentiate(), createAddOptimizer({job.optimizer, job.precision, job.sync.method}));

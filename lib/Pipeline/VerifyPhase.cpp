@@ -33,7 +33,7 @@ const char *judgeUnoutlined(Operation *op, Phase ended) {
 }
 
 const char *judgeStep(Operation *op, Phase ended) {
-  if (isa<SoftmaxOp, NormOp, CrossEntropyOp, LogisticOp, StopGradientOp>(op) ||
+  if (isa<SoftmaxOp, NormOp, CrossEntropyOp, LogisticOp, StopGradientOp, AcrossSamplesOp>(op) ||
       attr::indexCheck(op))
     return "has not been decomposed";
   if (ended >= Phase::Shard &&

@@ -40,6 +40,7 @@ void addMethods(std::vector<Feature> &all) {
   all.push_back(
       {"--dim", "seq=A,B", [](auto &job, auto &) { return !job.shorterLengths.empty(); }});
   all.push_back({"--generate", "", [](auto &job, auto &) { return job.generates; }});
+  all.push_back({"--update", "", [](auto &job, auto &) { return !job.objective.updates.empty(); }});
 }
 
 void addLayouts(std::vector<Feature> &all) {
@@ -134,10 +135,11 @@ const std::vector<Conflict> &conflicts() {
       {{"--dim seq=A,B"},
        {"--precision fp8", "--quantize"},
        "scales are taken over all positions, and would differ with the padding"},
-      {{"--dim seq=A,B"},
+      {{"--update"}, {"--sparse", "--quantize"}, "masks and ranges are kept for one update"},
+      {{"--dim seq=A,B", "--generate", "--update"},
        syncs({"dgc", "1bit-adam", "local-sgd", "adaptive-local-sgd", "server", "async-server",
               "geo-server"}),
-       "the method edits the step of one length"}};
+       "the method edits a step that is one entry"}};
   return all;
 }
 

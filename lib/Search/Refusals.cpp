@@ -15,7 +15,10 @@ void Refusals::noteUnsharded(const Strategy &strategy) {
 void Refusals::noteUnrealized(const Strategy &strategy) {
   ++count;
   const int64_t microBatches = strategy.microBatchCount(job.batchSize);
-  if (microBatches == 1 || job.generates || mixesSamples.has_value())
+  if (microBatches == 1 || job.onlyGenerates() || mixesSamples.has_value())
+    return;
+  mlir::ModuleOp step = steps.get(strategy, granularity);
+  if (!step)
     return;
   mlir::OwningOpRef<mlir::ModuleOp> module = step.clone();
   mixesSamples = failed(Pipeline(job, {{.microBatchSize = job.batchSize / microBatches}})

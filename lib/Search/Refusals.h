@@ -1,16 +1,14 @@
 // What the compiler's refusal of one strategy says about the others.
 #pragma once
 
-#include "partita/Plan/Job.h"
-#include "partita/Plan/Plan.h"
-
-#include "mlir/IR/BuiltinOps.h"
+#include "Steps.h"
 
 namespace partita::search {
 
 class Refusals {
 public:
-  Refusals(mlir::ModuleOp step, const Job &job) : step(step), job(job) {}
+  Refusals(Steps &steps, int64_t granularity)
+      : steps(steps), granularity(granularity), job(steps.subject.job) {}
 
   /// The strategy could not be sharded.
   void noteUnsharded(const Strategy &strategy);
@@ -29,7 +27,8 @@ private:
   }
   [[nodiscard]] bool forbidsMicroBatches(const Strategy &strategy) const;
 
-  mlir::ModuleOp step;
+  Steps &steps;
+  int64_t granularity;
   const Job &job;
   int64_t count = 0;
   /// Unknown until a strategy with micro-batches has been refused.

@@ -46,11 +46,16 @@ ModuleOp Steps::get(const Strategy &strategy, int64_t granularity) {
   const auto [forward, isNewForward] = prepared.try_emplace(variant);
   if (isNewForward)
     forward->second = prepare(strategy);
-  const auto [step, isNewStep] = built.try_emplace(
-      {variant, granularity, subject.job.generates ? strategy.microBatchSize : 0});
+  const auto [step, isNewStep] =
+      built.try_emplace({variant, granularity, subject.job.generates ? strategy.microBatchSize : 0,
+                         lossMixesSamples && strategy.microBatchCount(subject.job.batchSize) > 1});
   if (isNewStep)
     step->second = build(forward->second, strategy, granularity);
   return step->second.get();
+}
+
+bool Steps::findsMixture(ModuleOp normalized) {
+  return !bodyOf(SymbolTable(normalized)).getOps<AcrossSamplesOp>().empty();
 }
 
 int64_t layerCountOf(ModuleOp step) {

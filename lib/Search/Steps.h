@@ -28,10 +28,13 @@ private:
   [[nodiscard]] mlir::OwningOpRef<mlir::ModuleOp>
   build(const Modules &forward, const Strategy &strategy, int64_t granularity) const;
 
+  static bool findsMixture(mlir::ModuleOp normalized);
+
   exec::TargetAttr target;
+  bool lossMixesSamples = findsMixture(subject.normalized);
   std::map<Variant, Modules> prepared;
-  /// Also by granularity and, for generation, by micro-batch.
-  std::map<std::tuple<Variant, int64_t, int64_t>, mlir::OwningOpRef<mlir::ModuleOp>> built;
+  /// Also by granularity, for generation by micro-batch, and by whether there is a survey.
+  std::map<std::tuple<Variant, int64_t, int64_t, bool>, mlir::OwningOpRef<mlir::ModuleOp>> built;
 };
 
 int64_t layerCountOf(mlir::ModuleOp step);

@@ -20,14 +20,22 @@ constexpr double clipEpsilon = 1e-6;
 /// The loss scale doubles after this many steps without an overflow.
 constexpr double cleanStepsToGrow = 1024;
 
+func::FuncOp declareEpilogue(EntryOp entry, SymbolTable &symbols) {
+  func::FuncOp function = declareFunction(symbols, symbols.getOp()->getLoc(), "epilogue");
+  function.setPublic();
+  entry.setFunction(EntryPart::Epilogue, function);
+  return function;
+}
+
 class EpilogueBuilder {
 public:
-  EpilogueBuilder(ModuleOp module, const Optimizer &optimizer, Precision precision,
-                  SyncMethod method)
-      : symbols(module), optimizer(optimizer), sync{method},
-        epilogue(Builder::atEnd(entryFunction(symbols, EntryPart::Epilogue))), hidden(symbols),
-        loss(stateWith(module, Role::LossSum)), lossScale(stateWith(module, Role::LossScale)),
-        gradients(gradientsOf(module)), statistics(statesOf(module, StateKind::Statistic)) {
+  EpilogueBuilder(EntryOp entry, SymbolTable &symbols, const Optimizer &optimizer,
+                  Precision precision, SyncMethod method)
+      : module(entry->getParentOfType<ModuleOp>()), symbols(symbols), optimizer(optimizer),
+        sync{method}, turn(attr::turn(entry)),
+        epilogue(Builder::atEnd(declareEpilogue(entry, symbols))), hidden(symbols),
+        loss(ownSumsWith(Role::LossSum).front()), lossScale(stateWith(module, Role::LossScale)),
+        gradients(own(gradientsOf(module))), statistics(statesOf(module, StateKind::Statistic)) {
     epilogue.setLoc(NameLoc::get(epilogue.getStringAttr("optimizer")));
     context.exposesMomentum = sync.compresses();
     if (precision != Precision::Fp32)
@@ -40,6 +48,8 @@ public:
       for (const int64_t member : llvm::seq(gradient.getMemberCount()))
         epilogue.finalize(gradient, member);
     epilogue.finalize(loss);
+    for (const StateOp sum : ownSumsWith(Role::FigureSum))
+      epilogue.finalize(sum);
     prepare(sumSquares());
     for (const StateOp gradient : gradients)
       update(gradient);
@@ -48,17 +58,35 @@ public:
 
     Builder b = callOnce("report_loss", CallKind::Step);
     report(b, Role::Loss, b.load(loss));
+    for (StateOp sum : ownSumsWith(Role::FigureSum)) {
+      StateOp figure = b.declare(symbols, Role::Figure, StateKind::Metric, b.getF32Type());
+      figure.setNamesAttr(sum.getNames());
+      b.store(b.load(sum), figure);
+    }
   }
 
 private:
+  /// Those that belong to this entry's update.
+  [[nodiscard]] SmallVector<StateOp> own(ArrayRef<StateOp> states) const {
+    return llvm::filter_to_vector(states, [&](StateOp each) { return attr::turn(each) == turn; });
+  }
+
+  [[nodiscard]] SmallVector<StateOp> ownSumsWith(Role role) const {
+    return llvm::filter_to_vector(own(statesOf(module, StateKind::Accumulator)),
+                                  [&](StateOp sum) { return sum.getRole() == role; });
+  }
+
   StateOp scalar(StringRef name, StateKind kind, Type element) {
-    return Builder::declare(symbols, epilogue.getLoc(), name, kind,
+    const std::string suffix = turn && turn.getInt() > 0 ? "." + std::to_string(turn.getInt()) : "";
+    return Builder::declare(symbols, epilogue.getLoc(), name.str() + suffix, kind,
                             RankedTensorType::get({}, element));
   }
 
+  /// The runtime reads an update's metrics before the next update writes its own.
   void report(Builder &b, Role metric, Value value) {
+    const StateOp known = stateWith(module, metric);
     b.store(b.cast(value, b.getF32Type()),
-            b.declare(symbols, metric, StateKind::Metric, b.getF32Type()));
+            known ? known : b.declare(symbols, metric, StateKind::Metric, b.getF32Type()));
   }
 
   /// These two add a function, call it, and return a builder for its body.
@@ -98,9 +126,11 @@ private:
 
   /// The forward pass has moved the statistic already, so a copy remembers where it was.
   void keepIfFinite(StateOp statistic) {
-    StateOp before =
-        Builder::declare(symbols, statistic.getLoc(), (statistic.getSymName() + ".before").str(),
-                         StateKind::Copy, statistic.getTensorType(), statistic.getNames());
+    const std::string name = (statistic.getSymName() + ".before").str();
+    auto before = symbols.lookup<StateOp>(name);
+    if (!before)
+      before = Builder::declare(symbols, statistic.getLoc(), name, StateKind::Copy,
+                                statistic.getTensorType(), statistic.getNames());
     before.setShape(statistic.getStoredShape());
     before.setWeight(statistic.getSymName());
     Builder b = callForEach(statistic, "keep");
@@ -195,9 +225,11 @@ private:
     }
   }
 
-  SymbolTable symbols;
+  ModuleOp module;
+  SymbolTable &symbols;
   const Optimizer &optimizer;
   runtime::Sync sync;
+  IntegerAttr turn;
   Builder epilogue;
   HiddenMatrices hidden;
   StateOp loss, lossScale;
@@ -216,8 +248,13 @@ struct AddOptimizer : impl::AddOptimizerBase<AddOptimizer> {
                              : "no optimizer is called '" + optimizer + "'");
       return signalPassFailure();
     }
-    EpilogueBuilder(module, *found, precision, sync).build();
-    mainEntryOf(module).setOptimizer(optimizer);
+    SymbolTable symbols(module);
+    for (EntryOp entry : stepEntriesOf(module)) {
+      if (entry.getKind() == EntryKind::Survey)
+        continue;
+      EpilogueBuilder(entry, symbols, *found, precision, sync).build();
+      entry.setOptimizer(optimizer);
+    }
   }
 };
 } // namespace

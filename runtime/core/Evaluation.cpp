@@ -8,8 +8,8 @@
 
 namespace partita::runtime {
 
-Evaluator::Evaluator(const RunningJob &job, Dataset &data)
-    : job(job), sampleCount(data.sampleCount()),
+Evaluator::Evaluator(const RunningJob &job, Samples &data)
+    : job(job), sampleCount(data.count()),
       batches(job, data, {SampleOrder::Kind::Once, sampleCount, 0}, EntryKind::Evaluate),
       executor(job, /*isTraining=*/false) {}
 

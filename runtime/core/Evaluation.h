@@ -13,7 +13,7 @@ namespace partita::runtime {
 
 class Evaluator {
 public:
-  Evaluator(const RunningJob &job, Dataset &data);
+  Evaluator(const RunningJob &job, Samples &data);
 
   /// Collective. Gives nothing if `isWanted`, which is collective too, fails before some batch.
   /// Where replicas train locally, it scores their mean.

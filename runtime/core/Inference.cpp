@@ -24,8 +24,8 @@ void writeBatch(const RunningJob &job, const Batches &batches, Index position, I
   }
 }
 
-void writeAllOutputs(const RunningJob &job, Dataset &data, OutputWriter &writer, const File &file) {
-  const Index samples = data.sampleCount(), batchSize = job.program.batchSize;
+void writeAllOutputs(const RunningJob &job, Samples &data, OutputWriter &writer, const File &file) {
+  const Index samples = data.count(), batchSize = job.program.batchSize;
   Batches batches(job, data, {SampleOrder::Kind::Once, samples, job.options.seed},
                   EntryKind::Infer);
   Executor executor(job, /*isTraining=*/false);
@@ -52,13 +52,14 @@ void writeAllOutputs(const RunningJob &job, Dataset &data, OutputWriter &writer,
 
 void infer(const RunningJob &job) {
   const char *opening = "the input files to be opened";
-  Dataset data = makeTogether(job.world, opening, [&] {
-    return Dataset(job.options.data, job.program.inputs, job.program.sequence, job.options.reading);
+  Samples data = makeTogether(job.world, opening, [&] {
+    return Samples(job.options.data, job.program, job.options.reading);
   });
   if (const auto madeUp = data.describeMadeUp())
     job.note(*madeUp);
-  OutputWriter writer = makeTogether(job.world, opening, [&] { return OutputWriter(job, data); });
-  makeTogether(job.world, opening, [&] { return InitialWeights(job); }).load();
+  OutputWriter writer = makeTogether(job.world, opening,
+                                     [&] { return OutputWriter(job, data.sides.front().data()); });
+  loadUnlessLive(job);
 
   writeOutputsFile(job, writer.fileLayout(),
                    [&](const File &file) { writeAllOutputs(job, data, writer, file); });

@@ -2,6 +2,8 @@
 // the job in order. After any other, the rank that met it speaks for itself and aborts the job.
 #include "Run.h"
 
+#include "Caller.h"
+#include "core/checkpoint/InitialWeights.h"
 #include "core/comm/Agreement.h"
 #include "core/comm/Signals.h"
 #include "core/execution/RunningJob.h"
@@ -54,6 +56,11 @@ ExitStatus testItself(World &world, const Program &program, const GpuTarget *gpu
   return failed == 0 ? ExitStatus::Done : ExitStatus::Failed;
 }
 
+void answerCaller(const RunningJob &job) {
+  loadInitialWeights(job);
+  Caller(job).serve({});
+}
+
 ExitStatus runJob(const Program &program, const GpuTarget *gpus, const Options &options) {
   World world(program, options.timeoutSeconds);
   if (gpus)
@@ -71,6 +78,8 @@ ExitStatus runJob(const Program &program, const GpuTarget *gpus, const Options &
     const RunningJob job{program, options, world, arena, trace};
     if (program.optimizer)
       train(job);
+    else if (!options.caller.empty())
+      answerCaller(job);
     else if (program.generates())
       generate(job);
     else

@@ -1,5 +1,6 @@
 // The training loop. Every rank runs all of it, and every branch that leads to a collective depends
 // only on values that the ranks have agreed on.
+#include "Caller.h"
 #include "Evaluation.h"
 #include "core/checkpoint/Checkpoints.h"
 #include "core/checkpoint/Identity.h"
@@ -28,6 +29,8 @@ constexpr double workPerSave = 30;
 struct StepOutcome {
   StepMetrics metrics;
   bool isAnyoneFlushing, isSaveOverdue;
+  /// Whether it diverged after an earlier update of the step had been made.
+  bool isPartlyApplied = false;
 };
 
 Index lastStepOf(const RunningJob &job, const RunPosition &position, Index sampleCount) {
@@ -42,14 +45,14 @@ Index lastStepOf(const RunningJob &job, const RunPosition &position, Index sampl
   return position.step + static_cast<Index>(std::clamp(steps, 0.0, mostSteps));
 }
 
-SampleOrder orderOf(const Options &options, const Dataset &data) {
-  return {options.shuffle ? SampleOrder::Kind::Shuffled : SampleOrder::Kind::Repeated,
-          data.sampleCount(), options.seed};
+SampleOrder orderOf(const Options &options, const Samples &data) {
+  return {options.shuffle ? SampleOrder::Kind::Shuffled : SampleOrder::Kind::Repeated, data.count(),
+          options.seed};
 }
 
 /// --eval-data.
 struct HeldOut {
-  Dataset data;
+  Samples data;
   std::uint64_t fingerprint = data.fingerprint(), digest = 0;
 };
 
@@ -70,17 +73,24 @@ RunPosition takeOver(const RunningJob &job, const Manifest &resumed, RunIdentity
 
 class Trainer {
 public:
-  /// The arena holds the state at `resumed`, or the initial one.
-  Trainer(const RunningJob &job, const OutputFolder &folder, Dataset &data, HeldOut *heldOut,
+  /// The arena holds the state at `resumed`, or the initial one. Without `data`, a caller gives the
+  /// batches.
+  Trainer(const RunningJob &job, const OutputFolder &folder, Samples *data, HeldOut *heldOut,
           const RunIdentity &identity, const std::optional<RunPosition> &resumed,
           Stopwatch sinceLaunch)
-      : job(job), folder(folder), batches(job, data, orderOf(job.options, data), EntryKind::Train),
-        executor(job, /*isTraining=*/true), checkpoints(job, identity),
+      : job(job), folder(folder), executor(job, /*isTraining=*/true), checkpoints(job, identity),
         position(resumed.value_or(RunPosition())), isSaved(resumed.has_value()),
         lastStep(identity.lastStep), heldOut(heldOut), sinceLaunch(sinceLaunch),
         progress("step", position.step, lastStep, job.program.tokensPerSample) {
     if (heldOut)
       evaluator.emplace(job, heldOut->data);
+    if (data)
+      batches.emplace(job, *data, orderOf(job.options, *data), EntryKind::Train);
+    else
+      caller.emplace(job);
+    for (const Scalar &metric : job.program.metrics)
+      if (metric.role == Role::Figure)
+        figures.push_back({metric.names[0], 0});
   }
 
   void run() {
@@ -94,6 +104,8 @@ public:
     checkpoints.commit();
     job.trace.finish();
     conclude();
+    if (caller && !stopReason)
+      caller->serve(position);
   }
 
   /// Not collective, and best effort: the disk may be what failed.
@@ -119,16 +131,35 @@ private:
         save();
       else if (isSaveDue)
         save(/*isInterim=*/true);
+      if (caller && !caller->serve(position, std::bind_front(&Trainer::takeBatch, this))) {
+        stopReason = "caller";
+        continue;
+      }
       const StepOutcome outcome = takeStep();
       record(outcome.metrics);
       if (hasDiverged(outcome.metrics))
-        handleDivergence(outcome.metrics);
+        handleDivergence(outcome.metrics, outcome.isPartlyApplied);
       advance(outcome.metrics);
       if (!outcome.isAnyoneFlushing)
         checkpoints.commit();
       watch(outcome.metrics);
       isSaveDue = outcome.isSaveOverdue;
     }
+  }
+
+  /// Collective. Reads the batch once on trial, so that a bad one is the caller's error.
+  void takeBatch(const Options &request) {
+    together(job.world, "a batch to be opened", [&] {
+      if (const Index count = given.emplace(request.data, job.program, request.reading).count();
+          count != job.program.batchSize)
+        throw badInput(std::format("a step takes {} samples, and has been given {}",
+                                   job.program.batchSize, count));
+    });
+    batches
+        .emplace(job, given.value(),
+                 SampleOrder{SampleOrder::Kind::Repeated, job.program.batchSize, 0},
+                 EntryKind::Train)
+        .load(0);
   }
 
   void begin() {
@@ -226,23 +257,57 @@ private:
     const Stopwatch stopwatch;
     const double lr = currentLearningRate();
     const Entry *entry = nullptr;
-    savingOnError([&] { entry = &batches.load(position.samples); });
+    savingOnError([&] { entry = &batches.value().load(position.samples); });
     executor.writeSettings(position.step + 1, lr,
                            syncModeAfter(job.program.sync, job.options, position));
     job.world.takeSentBytes();
-    executor.run(*entry);
+    // The log has the first update's loss and norm, or else those that ended the step.
+    StepOutcome outcome = update(*entry);
+    for (const Entry &next : std::span(entry + 1, std::to_address(job.program.entries.end()))) {
+      if (next.kind != EntryKind::Train || next.length != entry->length ||
+          hasDiverged(outcome.metrics))
+        break;
+      StepOutcome later = update(next);
+      later.metrics.sentBytes = outcome.metrics.sentBytes += later.metrics.sentBytes;
+      later.isPartlyApplied = true;
+      if (hasDiverged(later.metrics))
+        outcome = later;
+    }
+    outcome.metrics.lr = lr;
+    outcome.metrics.figures = readFigures();
+    outcome.metrics.seconds = stopwatch.seconds();
+    job.trace.endStep();
+    return outcome;
+  }
+
+  StepOutcome update(const Entry &entry) {
+    executor.run(entry);
     const auto [loss, gradientNorm, lossScale, sentBytes, flushing, overdue] = agree<6>(
         {executor.metricShare(Role::Loss), executor.metricShare(Role::GradNorm),
          executor.metricShare(Role::UsedLossScale), static_cast<double>(job.world.takeSentBytes()),
          checkpoints.isFlushing() ? 1.0 : 0.0, job.isLeader() && isSaveOverdue() ? 1.0 : 0.0});
-    const double seconds = stopwatch.seconds();
-    job.trace.endStep();
-    return {.metrics = {position.step + 1, loss, gradientNorm, lr, seconds,
-                        executor.hasMetric(Role::UsedLossScale) ? std::optional(lossScale)
-                                                                : std::nullopt,
-                        static_cast<Index>(sentBytes)},
+    return {.metrics = {.step = position.step + 1,
+                        .loss = loss,
+                        .gradientNorm = gradientNorm,
+                        .lossScale = executor.hasMetric(Role::UsedLossScale)
+                                         ? std::optional(lossScale)
+                                         : std::nullopt,
+                        .sentBytes = static_cast<Index>(sentBytes)},
             .isAnyoneFlushing = flushing > 0,
             .isSaveOverdue = overdue > 0};
+  }
+
+  /// Collective.
+  std::span<const Figure> readFigures() {
+    std::array<double, mostFigures> values{};
+    for (double *value = values.data(); const Scalar &metric : job.program.metrics)
+      if (metric.role == Role::Figure)
+        *value++ = executor.shareOf(metric);
+    if (!figures.empty())
+      sumOverRanks(job.world, "the end of a step", std::span(values).first(figures.size()));
+    for (const double *value = values.data(); Figure &figure : figures)
+      figure.value = *value++;
+    return figures;
   }
 
   void advance(const StepMetrics &metrics) {
@@ -255,15 +320,15 @@ private:
 
   /// The program has made no update, so the arena holds the last good state. Servers, though, do
   /// not see the loss, and a late one has gone on with an earlier gradient.
-  void handleDivergence(const StepMetrics &metrics) {
+  void handleDivergence(const StepMetrics &metrics, bool isPartlyApplied) {
     const std::string message = std::format("step {}: the {} is not finite", metrics.step,
                                             std::isfinite(metrics.loss) ? "gradient" : "loss");
     if (!std::exchange(hasDivergedBefore, true))
       checkpoints.protectBefore(metrics.step);
     if (job.options.onCorruption == Options::OnCorruption::Warn)
       return job.warn(message + ", so it is skipped");
-    const bool isIntact =
-        !std::isfinite(metrics.gradientNorm) && job.program.sync.method != SyncMethod::AsyncServer;
+    const bool isIntact = !isPartlyApplied && !std::isfinite(metrics.gradientNorm) &&
+                          job.program.sync.method != SyncMethod::AsyncServer;
     try {
       if (isIntact && position.step > 0)
         save();
@@ -397,7 +462,11 @@ private:
 
   const RunningJob &job;
   const OutputFolder &folder;
-  Batches batches;
+  std::optional<Caller> caller;
+  /// The caller's latest batch.
+  std::optional<Samples> given;
+  std::optional<Batches> batches;
+  std::vector<Figure> figures;
   Executor executor;
   CheckpointWriter checkpoints;
   RunPosition position;
@@ -422,10 +491,13 @@ void train(const RunningJob &job) {
   const Stopwatch sinceLaunch;
   const char *operation = "the input files to be opened";
   const auto open = [&](const std::string &path) {
-    return Dataset(path, job.program.inputs, job.program.sequence, job.options.reading);
+    return Samples(path, job.program, job.options.reading);
   };
-  Dataset data = makeTogether(job.world, operation, [&] { return open(job.options.data); });
-  if (const auto madeUp = data.describeMadeUp())
+  std::unique_ptr<Samples> data;
+  if (job.options.caller.empty())
+    together(job.world, operation,
+             [&] { data = std::make_unique<Samples>(open(job.options.data)); });
+  if (const auto madeUp = data ? data->describeMadeUp() : std::nullopt)
     job.note(*madeUp);
   std::optional<HeldOut> heldOut;
   if (!job.options.evalData.empty())
@@ -434,7 +506,7 @@ void train(const RunningJob &job) {
       makeTogether(job.world, operation, [&] { return InitialWeights(job); });
 
   const OutputFolder folder(job);
-  RunIdentity identity = identify(job, initial, data);
+  RunIdentity identity = identify(job, initial, data.get());
   if (heldOut)
     heldOut->digest = digestOf(job, heldOut->data);
   std::optional<RunPosition> resumed;
@@ -442,10 +514,11 @@ void train(const RunningJob &job) {
     resumed = takeOver(job, *manifest, identity);
   } else {
     initial.load();
-    identity.lastStep = lastStepOf(job, {}, data.sampleCount());
+    identity.lastStep = lastStepOf(job, {}, identity.sampleCount);
   }
 
-  Trainer trainer(job, folder, data, heldOut ? &*heldOut : nullptr, identity, resumed, sinceLaunch);
+  Trainer trainer(job, folder, data.get(), heldOut ? &*heldOut : nullptr, identity, resumed,
+                  sinceLaunch);
   try {
     trainer.run();
   } catch (const std::exception &error) {

@@ -20,6 +20,7 @@ struct ProgramLabels {
   std::string tokenizer;
   int64_t startToken = -1;
   std::vector<int64_t> stopTokens;
+  std::vector<std::string> sides;
 };
 
 /// The text is the same for all targets but for the header that it includes.

@@ -19,6 +19,7 @@ def DeriveGeneration : GeneratePass<"derive-generation"> {
     Any other op that mixes positions is refused by name. `decode` takes one token for each row of
     the caches, and gives logits. `prefill` takes a run of tokens, and `encode` a context, for one
     row in each group. They compute only what the caches need. A group is one replica's micro-batch.
+    A chain that trains stays, and shares its weights with them.
 
     ```mlir
     %k = graph.contract "bsh,hnd->bsnd" %x, %w

@@ -67,8 +67,13 @@ struct Rehearsal {
 /// Makes up the sizes that `job` lacks. It fails only for a job that does not suit the model.
 mlir::FailureOr<Rehearsal> rehearseImport(const model::Model &model, Job job);
 
-/// Writes some of `ImportedModel::states` to the safetensors file `path`, all at once.
-mlir::LogicalResult writeWeights(const model::Model &model, llvm::ArrayRef<StoredTensor> states,
-                                 llvm::StringRef path);
+/// Some of `ImportedModel::states`, and the model that has their values.
+struct WeightsOf {
+  const model::Model &model;
+  std::vector<StoredTensor> states;
+};
+
+/// Writes the safetensors file `path`, all at once.
+mlir::LogicalResult writeWeights(llvm::ArrayRef<WeightsOf> models, llvm::StringRef path);
 
 } // namespace partita

@@ -26,9 +26,10 @@ def RepeatBatch : NormalizePass<"repeat-batch"> {
   let summary = "Runs a graph of fixed batch on a multiple of that batch";
   let description = [{
     Every value that depends on an input or on random numbers gets a new first dimension, which
-    counts the copies. No constant of the graph changes.
+    counts the copies. No constant of the graph changes. With `sides`, each copy reads inputs of its own.
   }];
-  let options = [Option<"copies", "copies", "int64_t", "1", "How many times over">];
+  let options = [Option<"copies", "copies", "int64_t", "1", "How many times over">,
+                 ListOption<"sides", "sides", "std::string", "For each copy, what its inputs' names begin with">];
 }
 
 def RaiseNorms : NormalizePass<"raise-norms"> {

@@ -42,12 +42,15 @@ public:
       : job(std::move(job)), plan(std::move(plan)), observer(std::move(observer)) {}
 
   /// What no plan changes: factors, the batch, the loss and norms. `copies` repeats a fixed batch.
-  Pipeline &normalize(int64_t copies = 1);
+  /// `reference` is the frozen model that the job's loss compares with, as `repeatBatch` leaves it.
+  Pipeline &normalize(int64_t copies = 1, mlir::ModuleOp reference = {});
+  /// Takes an imported model to the job's batch, with all sequences of each sample.
+  Pipeline &repeatBatch(int64_t copies);
 
   /// The forward pass in its final ops and types. Of the strategy it reads `attention` and `ep`.
   Pipeline &prepareForward();
   /// Ends the phase Train with the whole step, as a chain that can be cut into `stages`.
-  /// Generation also depends on the micro-batch.
+  /// Generation, and a loss that mixes samples, also depend on the micro-batch.
   Pipeline &buildStep(int64_t stages);
 
   /// What one rank of each stage runs, still as one chain. It begins with `chooseResiduals`.

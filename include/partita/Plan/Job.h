@@ -4,6 +4,7 @@
 #include "partita/Plan/EnumValues.h"
 #include "partita/Plan/Sync.h"
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -18,11 +19,16 @@ enum class Loss : uint8_t {
   MeanSquaredError,
   BinaryCrossEntropy,
   BinaryCrossEntropyWithLogits,
-  Output
+  Output,
+  MaskedLanguageModel,
+  Distillation,
+  Dpo,
+  Grpo
 };
 template <>
-inline constexpr std::array runtime::enumNames<Loss>{"none", "cross-entropy",   "causal-lm", "mse",
-                                                     "bce",  "bce-with-logits", "output"};
+inline constexpr std::array runtime::enumNames<Loss>{
+    "none",   "cross-entropy", "causal-lm", "mse", "bce", "bce-with-logits",
+    "output", "masked-lm",     "distill",   "dpo", "grpo"};
 enum class Precision : uint8_t { Fp32, Bf16, Fp16, Fp8 };
 template <>
 inline constexpr std::array runtime::enumNames<Precision>{"fp32", "bf16", "fp16", "fp8"};
@@ -41,6 +47,32 @@ struct Adaptation {
   }
 };
 
+/// What some losses take beyond their name.
+struct Objective {
+  /// One for each class of a cross-entropy, or none.
+  std::vector<double> classWeights;
+  double labelSmoothing = 0;
+  /// How closely DPO and GRPO keep to the initial model.
+  double beta = 0;
+  /// The ONNX file that distillation learns from.
+  std::string teacher;
+  double temperature = 1;
+  /// -1 if it is not known.
+  int64_t maskToken = -1;
+  /// Those that are never masked.
+  std::vector<int64_t> specialTokens;
+  double maskRatio = 0.15;
+  /// The outputs whose means are logged.
+  std::vector<std::string> metrics;
+  /// Each is "OUTPUT=GLOB". The outputs' losses take turns in a step, and each trains its weights.
+  std::vector<std::string> updates;
+};
+
+/// What the names of a pair's inputs begin with, under DPO.
+inline constexpr std::array preferenceSides{"chosen_", "rejected_"};
+/// What those of a teacher's tensors do.
+inline constexpr const char *teacherPrefix = "teacher/";
+
 struct Job {
   /// Samples in one step, over all ranks.
   int64_t batchSize = 0;
@@ -55,8 +87,7 @@ struct Job {
   Loss loss = Loss::None;
   /// The output that is trained, or that holds the loss. Empty for the model's first.
   std::string lossOutput;
-  /// One for each class of a cross-entropy, or none.
-  std::vector<double> classWeights;
+  Objective objective;
   std::string optimizer = "adamw";
   Sync sync;
   Precision precision = Precision::Fp32;
@@ -71,6 +102,11 @@ struct Job {
   Adaptation adaptation;
 
   [[nodiscard]] bool trains() const { return loss != Loss::None; }
+  [[nodiscard]] bool onlyGenerates() const { return generates && !trains(); }
+  /// Whether the loss also runs a frozen model: the teacher, or the initial one.
+  [[nodiscard]] bool hasReference() const {
+    return loss == Loss::Distillation || objective.beta > 0;
+  }
 };
 
 } // namespace partita

@@ -11,4 +11,10 @@ namespace partita {
 #define GEN_PASS_REGISTRATION
 #include "partita/Train/Passes.h.inc"
 
+/// Copies a flat model that infers into one whose loss loads `reference`. They share inputs by
+/// name. A teacher's tensors get `prefix`. Without one it is the same model, whose frozen tensors
+/// are shared, and whose trained ones are held as they start.
+mlir::LogicalResult attachReference(mlir::ModuleOp module, mlir::ModuleOp frozen,
+                                    llvm::StringRef prefix);
+
 } // namespace partita

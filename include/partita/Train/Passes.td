@@ -7,8 +7,9 @@ class TrainPass<string name> : Pass<name, "mlir::ModuleOp"> {
 def AddLoss : TrainPass<"add-loss"> {
   let summary = "Replaces the model's outputs by a loss, which is a mean over the whole step";
   let description = [{
-    The main entry then trains. Labels become an input. Where some may be ignored, `count` counts the others before the first
-    micro-batch, so that each micro-batch and each rank divides by the same number.
+    The main entry then trains. Labels become an input. A loss that compares with a frozen model loads
+    that one's output from the state `reference`, until the model is attached. With `updates`, each
+    loss has a sum of its own, and `graph.turn` says what belongs to which.
 
     A second entry evaluates, and reports a batch's loss, the weight of that mean and, for a classifier, how many of
     its answers were right. `form-stages` leaves the counting of those out of training steps.
@@ -17,7 +18,42 @@ def AddLoss : TrainPass<"add-loss"> {
     Option<"loss", "loss", "Loss", "Loss::CrossEntropy", "The loss", "EnumValues<Loss>()">,
     Option<"output", "output", "std::string", "", "The output that is trained or holds the loss, if not the first">,
     Option<"scaled", "scaled", "bool", "false", "Whether gradients are scaled dynamically, as fp16 needs">,
-    ListOption<"classWeights", "class-weights", "double", "How much each class counts">];
+    ListOption<"classWeights", "class-weights", "double", "How much each class counts">,
+    Option<"labelSmoothing", "label-smoothing", "double", "0", "The share of each label that all classes get">,
+    Option<"beta", "beta", "double", "0", "How closely `dpo` and `grpo` keep to the reference">,
+    Option<"temperature", "temperature", "double", "1", "What `distill` divides the logits by">,
+    Option<"maskToken", "mask-token", "int64_t", "-1", "What `masked-lm` hides a token by">,
+    ListOption<"specialTokens", "special-tokens", "int64_t", "Those that it never hides">,
+    Option<"maskRatio", "mask-ratio", "double", "0.15", "The share of tokens that it asks for">,
+    ListOption<"metrics", "metrics", "std::string", "The outputs whose means are logged">,
+    ListOption<"updates", "updates", "std::string", "Each is OUTPUT=GLOB: a loss, and weights that it trains">];
+}
+
+def SplitLoss : TrainPass<"split-loss"> {
+  let summary = "Finds what the loss needs of the whole batch, so that micro-batches can have it";
+  let description = [{
+    A sum over samples that the loss is linear in needs nothing: each micro-batch adds its term.
+    Any other sum that follows from the inputs alone, such as the divisor of a masked mean, moves to
+    the entry's `count`, which runs before the first micro-batch.
+
+    What remains is the *head*: the ops that mix samples, such as a ratio of two sums or the logits of a
+    contrastive loss, and all that follows them. Its operands are marked with `graph.across_samples`.
+    A head that holds one of the model's layers is left unmarked, and rules micro-batches out.
+  }];
+}
+
+def SurveyBatch : TrainPass<"survey-batch"> {
+  let summary = "Adds an entry that collects the operands of the loss's head from all micro-batches";
+  let description = [{
+    This is gradient caching. The survey is a forward pass that keeps no activations. In the step that
+    follows, each micro-batch finds the head's operands known, and takes back the cotangents of its own
+    samples. Blocks must have been outlined.
+  }];
+}
+
+def SplitUpdates : TrainPass<"split-updates"> {
+  let summary = "Gives each of several updates an entry, which computes only its own loss";
+  let description = [{ The weights of the other updates get no gradient there. Blocks must have been outlined. }];
 }
 
 def ChooseInitializers : TrainPass<"choose-initializers"> {

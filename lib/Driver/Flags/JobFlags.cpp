@@ -3,6 +3,7 @@
 
 #include "ByteSizes.h"
 #include "FlagValues.h"
+#include "LossFlags.h"
 #include "SyncFlags.h"
 #include "formats/planning/ClusterFile.h"
 #include "partita/Files/Reading.h"
@@ -20,14 +21,6 @@ namespace {
 /// Each adds to the time that a program takes to compile.
 constexpr size_t mostLengths = 8;
 
-Names<Loss> losses() {
-  return {{"cross-entropy", Loss::CrossEntropy},
-          {"causal-lm", Loss::CausalLanguageModel},
-          {"mse", Loss::MeanSquaredError},
-          {"bce", Loss::BinaryCrossEntropy},
-          {"bce-with-logits", Loss::BinaryCrossEntropyWithLogits},
-          {"output:NAME", Loss::Output}};
-}
 Names<std::string> optimizerNames() {
   Names<std::string> names;
   for (const Optimizer &each : optimizers())
@@ -104,15 +97,6 @@ void bindSizes(Job &job, const std::vector<std::string> &bindings) {
   }
 }
 
-void parseClassWeights(Job &job, llvm::StringRef list) {
-  for (const llvm::StringRef text : llvm::split(list, ',')) {
-    double &weight = job.classWeights.emplace_back();
-    if (text.trim().getAsDouble(weight) || !std::isfinite(static_cast<float>(weight)) || weight < 0)
-      throw CLI::ValidationError("--class-weights",
-                                 "'" + text.str() + "' is not a number from 0 up");
-  }
-}
-
 void addAdaptationFlags(CLI::App &app, Adaptation &adaptation) {
   addList(app, "--lora", adaptation.lora, "Weights that get adapters, while all others are frozen")
       ->needs("--loss");
@@ -155,22 +139,9 @@ void addModelFlags(CLI::App &app, Options &options) {
 void addJobFlags(CLI::App &app, Options &options) {
   addModelFlags(app, options);
   Job &job = options.job;
-  const auto parseLoss = [&job](const std::string &text) {
-    const auto [kind, output] = llvm::StringRef(text).split(':');
-    job.loss = text.starts_with("output:") ? Loss::Output : valueIn(losses(), "--loss", kind.str());
-    job.lossOutput = output;
-  };
-  app.add_option_function<std::string>(
-      "--loss", parseLoss,
-      "Train, with one of " + listOf(losses()) +
-          ". As in mse:NAME, any may name the output to train. Without it, infer");
+  addLossFlags(app, job);
   app.add_flag("--generate", job.generates, "Extend --batch sequences at once, token by token")
       ->excludes("--loss");
-  app.add_option_function<std::string>(
-         "--class-weights", [&job](const std::string &text) { parseClassWeights(job, text); },
-         "How much each class counts in a cross-entropy")
-      ->needs("--loss")
-      ->type_name("W,W,...");
   addList(app, "--inspect-activations", job.inspectedNodes, "Nodes whose results a run reports on")
       ->needs("--loss");
   addChoice(app, "--optimizer", job.optimizer, optimizerNames(), "The optimizer");
@@ -229,13 +200,6 @@ void addSizingFlags(CLI::App &app, Options &options) {
   addAmount(app, "--tokens", sizing.tokens, "Tokens to get through, such as 300B or 15e12");
   addAmount(app, "--samples", sizing.samples, "The same in samples")->excludes("--tokens");
   addAmount(app, "--days", sizing.days, "Find the fewest devices that are done within this time");
-}
-
-std::string lossName(const Job &job) {
-  if (job.loss == Loss::Output)
-    return "output:" + job.lossOutput;
-  const std::string kind = job.trains() ? nameIn(losses(), job.loss).str() : "none";
-  return job.lossOutput.empty() ? kind : kind + ":" + job.lossOutput;
 }
 
 } // namespace partita::driver

@@ -222,6 +222,9 @@ Choices::List Choices::ofBoundary(Value value) const {
   List choices;
   if (!allowed.mustSplit)
     choices.push_back(stored(Placement::replicated()));
+  // A micro-batch cannot complete a sum, and so hands on its term.
+  if (!allowed.mustSplit && axis.name == dist::microAxis && kinds.isData(value) && isFloat(value))
+    choices.push_back(stored(Placement::partial()));
   for (const unsigned dimension : allowed.factors)
     choices.push_back(stored(Placement::split(dimension)));
   return choices;

@@ -77,6 +77,13 @@ void FactorKinds::linkFactors(Operation *op) {
   if (auto slice = dyn_cast<SliceOp>(op); slice && slice.getInput().getDefiningOp<LoadOp>() &&
                                           rankOf(slice) == rankOf(slice.getInput()))
     rule.results[0] = rule.operands[0];
+  // Stacked tokens are the sequences of one sample.
+  if (isa<ConcatOp>(op) && !isFloat(op->getResult(0)) &&
+      llvm::none_of(rule.operands,
+                    [&](const FactorList &own) { return own.size() == rule.results[0].size(); }))
+    for (const auto [dimension, factor] : llvm::enumerate(rule.results[0]))
+      if (!graph::dimensionOf(rule.operands[0], factor))
+        classes.unionSets(innerSamples, dimensionOf(op->getResult(0), dimension));
 
   SmallVector<std::optional<Dimension>> members(rule.factors.size());
   for (auto [value, factors] :

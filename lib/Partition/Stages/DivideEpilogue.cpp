@@ -19,13 +19,19 @@ using Ranks = std::set<int64_t>;
 
 class EpilogueDivider {
 public:
-  EpilogueDivider(Stages &stages, SymbolTable &symbols) : stages(stages), symbols(symbols) {
+  /// Adds this entry's ranks to `holders`.
+  EpilogueDivider(Stages &stages, DenseMap<Member, Ranks> &holders, SymbolTable &symbols)
+      : stages(stages), holders(holders), symbols(symbols) {
     for (auto &[action, stage] : stages.functions)
       for (const CallOp call : stage.function.getOps<CallOp>())
         record(call, {stages.shape.rankOf(action.second)});
   }
 
-  void divide(func::FuncOp whole) {
+  void divide() {
+    stages.epilogues.resize(stages.shape.ranks);
+    func::FuncOp whole = stages.entry.getFunction(EntryPart::Epilogue, symbols);
+    if (!whole)
+      return;
     for (const int64_t rank : llvm::seq(stages.shape.ranks)) {
       stages.epilogues[rank] =
           declareFunction(symbols, whole.getLoc(), "rank" + Twine(rank) + "." + whole.getSymName());
@@ -126,22 +132,32 @@ private:
   }
 
   Stages &stages;
+  /// By weight. A rank that reads one in any entry takes part in its update.
+  DenseMap<Member, Ranks> &holders;
   SymbolTable &symbols;
   Ranks all;
   /// By call.
   DenseMap<Operation *, Ranks> makers;
-  /// By weight.
-  DenseMap<Member, Ranks> holders;
   /// By accumulator.
   DenseMap<Member, Ranks> contributors;
   DenseMap<Member, SmallVector<CallOp, 1>> writers;
 };
 } // namespace
 
-void divideEpilogue(Stages &stages, SymbolTable &symbols) {
-  stages.epilogues.resize(stages.shape.ranks);
-  if (auto whole = stages.entry.getFunction(EntryPart::Epilogue, symbols))
-    EpilogueDivider(stages, symbols).divide(whole);
+LogicalResult divideEpilogues(MutableArrayRef<Stages> entries, SymbolTable &symbols) {
+  DenseMap<Member, Ranks> holders;
+  std::vector<EpilogueDivider> dividers;
+  for (Stages &stages : entries)
+    dividers.emplace_back(stages, holders, symbols);
+  for (const auto &[member, ranks] : holders)
+    if (auto state = cast<StateOp>(member.first);
+        state.getKind() == StateKind::Statistic && ranks.size() > 1)
+      return emitError(state.getLoc())
+             << "--strategy: two stages would each move the running statistic '"
+             << state.getMemberName(member.second) << "', as its layer runs twice; give pp=1";
+  for (EpilogueDivider &divider : dividers)
+    divider.divide();
+  return success();
 }
 
 } // namespace partita

@@ -199,16 +199,19 @@ struct FormStages : impl::FormStagesBase<FormStages> {
       if (entry.getKind() == EntryKind::Evaluate)
         entry.setFunction(EntryPart::Body, copyForwardPass(model, symbols));
     size_t channelCount = 0;
+    SmallVector<Stages, 0> pipelines;
     for (EntryOp entry : entries) {
-      Stages stages{entry,
-                    {schedule, ranks, std::ssize(cuts),
-                     dist::axisSize(getOperation(), dist::microAxis),
-                     entry.getKind() == EntryKind::Train}};
+      Stages &stages = pipelines.emplace_back(Stages{
+          entry,
+          {schedule, ranks, std::ssize(cuts), dist::axisSize(getOperation(), dist::microAxis),
+           entry.getKind() == EntryKind::Train}});
       StageBuilder(stages, symbols, channelCount)
           .build(entry.getFunction(EntryPart::Body, symbols), cuts);
-      divideEpilogue(stages, symbols);
-      writeSchedules(stages, symbols);
     }
+    if (failed(divideEpilogues(pipelines, symbols)))
+      return signalPassFailure();
+    for (Stages &stages : pipelines)
+      writeSchedules(stages, symbols);
     dist::attr::mesh.append(getOperation(),
                             dist::AxisAttr::get(&getContext(), dist::pipelineAxis, ranks));
   }

@@ -28,9 +28,10 @@ struct Stages {
   llvm::SmallVector<mlir::func::FuncOp> epilogues;
 };
 
-/// Gives each rank the part of the epilogue that concerns its weights and sums, and
+/// Gives each rank the part of each entry's epilogue that concerns its weights and sums, and
 /// finalizes each gradient as early as it can be.
-void divideEpilogue(Stages &stages, mlir::SymbolTable &symbols);
+mlir::LogicalResult divideEpilogues(llvm::MutableArrayRef<Stages> entries,
+                                    mlir::SymbolTable &symbols);
 
 /// Gives each pipeline rank a `dist.schedule`, in the place of the entry's parts.
 void writeSchedules(Stages &stages, const mlir::SymbolTable &symbols);

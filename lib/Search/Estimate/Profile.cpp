@@ -15,21 +15,25 @@ using Calls = SmallVector<CallOp, 3>;
 
 double sizeOf(Value value) { return static_cast<double>(bytesOf(value.getType())); }
 
-/// The forward call of each layer, and then its backward calls.
+/// The main entry's forward call of each layer, and then all its other calls in a step.
 std::vector<Calls> layersOf(const SymbolTable &symbols) {
   std::vector<Calls> layers;
-  for (CallOp call : bodyOf(symbols).getOps<CallOp>()) {
-    layers.resize(std::max<size_t>(layers.size(), call.getLayer() + 1));
-    layers[call.getLayer()].push_back(call);
-  }
+  SmallVector<EntryOp> entries = stepEntriesOf(symbols.getOp());
+  std::iter_swap(entries.begin(), llvm::find(entries, mainEntryOf(symbols.getOp())));
+  for (EntryOp entry : entries)
+    for (CallOp call : entry.getFunction(EntryPart::Body, symbols).getOps<CallOp>()) {
+      layers.resize(std::max<size_t>(layers.size(), call.getLayer() + 1));
+      layers[call.getLayer()].push_back(call);
+    }
   return layers;
 }
 
 double stashOf(const Calls &calls) {
   llvm::SmallSetVector<Value, 16> kept;
-  for (CallOp call : llvm::drop_begin(calls))
+  for (CallOp call : calls)
     for (const Value value : call.getArguments())
-      if (value.getDefiningOp<CallOp>().getKind() == CallKind::Forward)
+      if (call.getKind() != CallKind::Forward &&
+          value.getDefiningOp<CallOp>().getKind() == CallKind::Forward)
         kept.insert(value);
   double bytes = 0;
   for (const Value value : kept)
@@ -81,7 +85,7 @@ public:
   Profile read() {
     Profile profile{plan.strategy};
     for (auto [layer, calls] : llvm::enumerate(layers[0])) {
-      Run run = statesOf(calls[0]);
+      Run run = statesOf(calls);
       if (layer == 0 || calls[0].getCallee() != layers[0][layer - 1][0].getCallee()) {
         addWork(run, layer);
       } else if (const Run &last = profile.runs.back(); run.own != last.own) {
@@ -112,11 +116,14 @@ private:
     return static_cast<double>(bytes);
   }
 
-  Run statesOf(CallOp forward) {
+  Run statesOf(const Calls &calls) {
+    CallOp forward = calls.front();
     Run run;
     llvm::SmallSetVector<StateOp, 16> loaded;
-    for (const LoadOp load : calleeOf(forward, 0).getOps<LoadOp>())
-      loaded.insert(stateOf(load, symbols[0]));
+    for (CallOp call : calls)
+      if (call.getKind() == CallKind::Forward)
+        for (const LoadOp load : calleeOf(call, 0).getOps<LoadOp>())
+          loaded.insert(stateOf(load, symbols[0]));
     for (StateOp state : loaded) {
       if (state.getKind() == StateKind::Cache)
         run.cache += static_cast<double>(bytesOf(state.getType()));
@@ -126,10 +133,10 @@ private:
       auto weight =
           state.getWeight() ? symbols[0].lookup<StateOp>(state.getWeightAttr().getAttr()) : state;
       const auto [owner, isNew] = owners.try_emplace(weight, forward.getCallee());
-      if (isNew || weight.getMemberCount() > 1)
-        addWeight(weight.getExperts() ? run.experts : run.own, weight, state);
-      else if (owner->second != forward.getCallee())
+      if (owner->second != forward.getCallee())
         addWeight(run.tied, weight, state);
+      else if (isNew || weight.getMemberCount() > 1)
+        addWeight(weight.getExperts() ? run.experts : run.own, weight, state);
     }
     return run;
   }

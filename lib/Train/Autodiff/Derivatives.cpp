@@ -70,6 +70,7 @@ public:
               SliceOp, ConcatOp, ContractOp, GatherOp, ScatterOp, ScanOp, SoftmaxOp, NormOp,
               CrossEntropyOp, AttentionOp, GroupedContractOp, ConvolutionOp, PoolOp>(
             [&](auto typed) { rule(typed); })
+        .Case([&](AcrossSamplesOp) { to(0, [&] { return g; }); })
         .Case([&](arith::MaximumFOp) { extremum(Relation::Greater); })
         .Case([&](arith::MinimumFOp) { extremum(Relation::Less); })
         .Case<math::FloorOp, math::CeilOp, math::RoundEvenOp>([](Operation *) {})

@@ -23,8 +23,9 @@ struct Layer {
 
 class Differentiator {
 public:
-  explicit Differentiator(ModuleOp module)
-      : symbols(module), model(entryFunction(symbols, EntryPart::Body)) {}
+  Differentiator(EntryOp entry, SymbolTable &symbols)
+      : symbols(symbols), model(entry.getFunction(EntryPart::Body, symbols)),
+        turn(attr::turn(entry)) {}
 
   LogicalResult run() {
     const auto calls = llvm::to_vector(model.getOps<CallOp>());
@@ -75,6 +76,7 @@ private:
           Builder::declare(symbols, weight.getLoc(), (weight.getSymName() + ".grad").str(),
                            StateKind::Accumulator, weight.getTensorType(), weight.getNames());
       gradient.setWeight(weight.getSymName());
+      attr::turn.set(gradient, turn);
     }
     return gradient;
   }
@@ -162,8 +164,9 @@ private:
     }
   }
 
-  SymbolTable symbols;
+  SymbolTable &symbols;
   func::FuncOp model;
+  IntegerAttr turn;
   llvm::MapVector<func::FuncOp, Layer> layers;
   DenseMap<Operation *, StateOp> gradients;
 };
@@ -174,16 +177,19 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
       getOperation().emitError("expected a loss; run add-loss first");
       return signalPassFailure();
     }
-    if (SymbolTable symbols(getOperation());
-        entryFunction(symbols, EntryPart::Body).getOps<CallOp>().empty()) {
+    SymbolTable symbols(getOperation());
+    if (entryFunction(symbols, EntryPart::Body).getOps<CallOp>().empty()) {
       getOperation().emitError("expected a chain of blocks; run outline-blocks first");
       return signalPassFailure();
     }
-    if (failed(Differentiator(getOperation()).run()))
-      return signalPassFailure();
-    getOperation().walk([](StopGradientOp stop) {
-      stop.replaceAllUsesWith(stop.getInput());
-      stop.erase();
+    for (EntryOp entry : stepEntriesOf(getOperation()))
+      if (entry.getKind() != EntryKind::Survey && failed(Differentiator(entry, symbols).run()))
+        return signalPassFailure();
+    getOperation().walk([](Operation *op) {
+      if (!isa<StopGradientOp, AcrossSamplesOp>(op))
+        return;
+      op->replaceAllUsesWith(op->getOperands().take_back());
+      op->erase();
     });
   }
 };

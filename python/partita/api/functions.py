@@ -8,6 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from partita.api.objectives import capture, is_objective
 from partita.api.places import (
     Data,
     FilePath,
@@ -34,6 +35,15 @@ DEVICES = ("cluster", "ranks")
 
 def place_source(model: "Model | Plan", example: object) -> Place:
     return place_model(model.model if isinstance(model, Plan) else model, example)
+
+
+def place_job(
+    model: "Model | Plan", example: object, job: dict[str, Any]
+) -> tuple[Place, dict[str, Any]]:
+    """A loss that is a function becomes a part of the model."""
+    return (
+        capture(model, example, job) if is_objective(job) else (place_source(model, example), job)
+    )
 
 
 def inspect(model: "Model | Plan", *, example: object = None, **flags: Value) -> Inspection:
@@ -65,12 +75,13 @@ def plan(
     example: object = None,
     output: FilePath | None = None,
     html: FilePath | None = None,
-    **job: Value,
+    **job: Any,
 ) -> Plan:
     """Chooses a plan. If none fits, this gives the closest, whose `fits` is False."""
     if isinstance(model, Plan):
         job = {**model.job, **job}
-    place, saved = place_source(model, example), Place(None, "plan.json")
+    place, job = place_job(model, example, job)
+    saved = Place(None, "plan.json")
     page = saved.path.with_name("plan.html")
     flags = spell({**job, "json": True, "html": page, "output": saved})
     report = json.loads(ask("plan", place, *flags, also_accept=DoesNotFitError.exit_status))
@@ -88,7 +99,7 @@ def plan(
 
 
 def size(
-    model: "Model | Plan", *, device: str | None = None, example: object = None, **job: Value
+    model: "Model | Plan", *, device: str | None = None, example: object = None, **job: Any
 ) -> Sizing:
     """Finds the fewest devices that fit, or that get through `tokens` or `samples` in `days`.
 
@@ -96,20 +107,21 @@ def size(
     """
     if isinstance(model, Plan):
         job = {name: value for name, value in model.job.items() if name not in DEVICES} | job
-    place, flags = place_source(model, example), spell({**job, "device": device, "json": True})
+    place, job = place_job(model, example, job)
+    flags = spell({**job, "device": device, "json": True})
     report = ask("size", place, *flags, also_accept=DoesNotFitError.exit_status)
     return Sizing.of(json.loads(report))
 
 
 def compile(
-    model: "Model | Plan", output: FilePath | None = None, *, example: object = None, **job: Value
+    model: "Model | Plan", output: FilePath | None = None, *, example: object = None, **job: Any
 ) -> Program:
     """Compiles a model, or a plan's job. Without `output`, the files last as long as the result."""
     if isinstance(model, Plan):
         model.check_fits()
         planned = {name: value for name, value in model.job.items() if name not in PINS}
         job = planned | {"plan": model.saved} | job
-    source = place_source(model, example)
+    source, job = place_job(model, example, job)
     program = Place(output, "program")
     report = json.loads(ask("compile", source, *spell(job), "--json", "-o", program))
     return Program(program, report["ranks"], report["strategy"], source)
@@ -132,15 +144,20 @@ def split_data(data: Any, found: Inspection) -> tuple[Any, ...]:
 def place_data(data: Any, model: Place | None) -> Place:
     if is_path(data):
         return Place(data)
-    if isinstance(data, Mapping):
-        return place_arrays(data)
+    if not isinstance(data, Mapping):
+        data = name_arrays(data, model)
+    unread = model.unread if model else []
+    return place_arrays({name: array for name, array in data.items() if name not in unread})
+
+
+def name_arrays(data: Any, model: Place | None) -> dict[str, Any]:
     if model is None:
         raise InputError("arrays without names need a Program", "give a dict of them by name")
     found = inspect(model)
     arrays, names = split_data(data, found), found.inputs
     if len(arrays) > len(names) + 1:
         raise InputError(f"{len(arrays)} arrays are more than {', '.join(names)} and labels")
-    return place_arrays(dict(zip([*names, "labels"], arrays, strict=False)))
+    return dict(zip([*names, "labels"], arrays, strict=False))
 
 
 def run(
@@ -176,13 +193,13 @@ def run(
 
 def export(
     run: Run | FilePath,
-    output: "FilePath | torch.nn.Module",
+    output: "FilePath | torch.nn.Module | Mapping[str, torch.nn.Module]",
     *,
     model: "Model | Plan | None" = None,
     example: object = None,
     **flags: Value,
 ) -> None:
-    """Writes a run's weights to a file or a folder, or into the module that was compiled.
+    """Writes a run's weights to a file or a folder, or into the modules that were compiled.
 
     `model` is what the program was compiled from, which a `Run` of a `Program` knows.
     """
@@ -192,12 +209,12 @@ def export(
         raise InputError("export needs model=", "give what the program was compiled from")
     source = place_source(model, example)
     words = ["export", str(Path(run).absolute()), *spell({"model": source, **flags}), "-o"]
-    if not is_instance(output, "torch.nn", "Module"):
+    if isinstance(output, str | os.PathLike):
         # Not as a Path, which would lose the slash that asks for a folder.
         ask(*words, os.fspath(output))
         return
-    from partita.pytorch.modules import load_weights
+    from partita.pytorch.modules import as_module, load_weights
 
-    weights = Place(None, "weights.safetensors")
+    module, weights = as_module(output), Place(None, "weights.safetensors")
     ask(*words, weights)
-    load_weights(output, weights.path, source.path)
+    load_weights(module, weights.path, source.path)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 FilePath: TypeAlias = str | os.PathLike[str]
-Model: TypeAlias = "FilePath | onnx.ModelProto | torch.nn.Module"
+Model: TypeAlias = "FilePath | onnx.ModelProto | torch.nn.Module | Mapping[str, torch.nn.Module]"
 Arrays: TypeAlias = "ArrayLike | tuple[ArrayLike, ...] | Mapping[str, ArrayLike]"
 Data: TypeAlias = "FilePath | Arrays | torch.utils.data.TensorDataset"
 
@@ -33,6 +33,8 @@ class Place(os.PathLike[str]):
         self.path = Path(given).absolute()
         # It may be a temporary one's, which must then last too.
         self.given = given
+        # Of a captured loss: the parts of its batch that it does not look at.
+        self.unread: list[str] = given.unread if isinstance(given, Place) else []
 
     def keep(self) -> bool:
         """Lets the folder outlast this object. Tells whether it would not have."""

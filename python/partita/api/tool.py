@@ -26,7 +26,7 @@ ERRORS = {kind.exit_status: kind for kind in (InputError, DoesNotFitError)}
 # The other flags with NAME=VALUE take one pair each time that they are given.
 TAKES_ALL_PAIRS = ("strategy",)
 LINES_KEPT = 200
-NEEDS_ATTENTION = re.compile("warning:|note: (?!wrote )")
+NEEDS_ATTENTION = re.compile(r"warning:|note: (?!wrote |\d+ tokens took )")
 
 
 def spell_word(keyword: str, word: object) -> str:

@@ -7,7 +7,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 
 from partita.data.labelling import IGNORED, Labelled, label
-from partita.data.records import Document, Record, read_records
+from partita.data.records import SIDES, Document, Preference, Record, read_records
 from partita.data.sample_file import SampleFile
 from partita.data.token_file import TokenFile
 from partita.data.tokenizing import Tokenizer, encode_stream
@@ -143,18 +143,29 @@ def write_samples(
     for item in items:
         if isinstance(item, Document | TextFile):
             raise mixed(item.where)
-        whole = label(tokenizer, item, settings.use_template)
-        kept = Labelled(whole.tokens[: settings.seq], whole.labels[: settings.seq])
-        prepared.truncated_records += len(kept.tokens) < len(whole.tokens)
-        prepared.truncated_tokens += len(whole.tokens) - len(kept.tokens)
-        if all(value == IGNORED for value in kept.labels[1:]):
+        sides = (item.chosen, item.rejected) if isinstance(item, Preference) else (item,)
+        if len(sides) != len(files[0].sides):
+            raise InputError(
+                f"{item.where}: preferences and other records cannot go into one file",
+                "prepare them apart",
+            )
+        wholes = [label(tokenizer, side, settings.use_template) for side in sides]
+        kept = [
+            Labelled(each.tokens[: settings.seq], each.labels[: settings.seq]) for each in wholes
+        ]
+        lost = sum(len(each.tokens) for each in wholes) - sum(len(each.tokens) for each in kept)
+        prepared.truncated_records += lost > 0
+        prepared.truncated_tokens += lost
+        if any(all(value == IGNORED for value in each.labels[1:]) for each in kept):
             prepared.dropped_records += 1
-        else:
-            files[next(split)].append(kept)
+            continue
+        file = files[next(split)]
+        for each in kept:
+            file.append(each)
     width = settings.seq or max(max(file.lengths, default=0) for file in files)
     for file in files:
         prepared.files[file.path.name] = {
-            "records": len(file.lengths),
+            "records": len(file.lengths) // len(file.sides),
             "tokens": sum(file.lengths),
             "labels": file.label_count,
             "rows": file.write(width, tokenizer, settings.pack),
@@ -199,6 +210,9 @@ def prepare(paths: list[Path], tokenizer: Tokenizer, prefix: Path, settings: Set
             f"{first.where} is plain text, to which --seq, --pack and --no-template do not apply",
             "an executable cuts a token file into samples of the length it was compiled for",
         )
+    sides = [f"{side}_" for side in SIDES] if isinstance(first, Preference) else [""]
+    if settings.pack and isinstance(first, Preference):
+        raise InputError("--pack does not apply to preferences, each of which needs its own rows")
     names = [prefix.name, *([prefix.name + HELD_OUT_SUFFIX] if settings.held_out else [])]
     check_outputs(prefix, names, is_text, paths)
 
@@ -211,7 +225,7 @@ def prepare(paths: list[Path], tokenizer: Tokenizer, prefix: Path, settings: Set
             prepared = write_documents(items, tokenizer, tokens, settings)
         else:
             samples = [
-                opened.enter_context(closing(SampleFile(folder / f"{name}.safetensors")))
+                opened.enter_context(closing(SampleFile(folder / f"{name}.safetensors", sides)))
                 for name in names
             ]
             prepared = write_samples(items, tokenizer, samples, settings)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,17 @@ class Chat:
     tools: list[Any] | None = None
 
 
-Record = Document | Completion | Chat
+@dataclass(frozen=True)
+class Preference:
+    """Two answers to one prompt."""
+
+    where: str
+    chosen: Completion | Chat
+    rejected: Completion | Chat
+
+
+Record = Document | Completion | Chat | Preference
+SIDES = ("chosen", "rejected")
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -159,6 +169,31 @@ def chat_of(fields: dict[str, Any], prompt: list[Message], name: str, where: str
     return Chat(where, prompt + messages_of(fields[name], name, where), len(prompt), tools or None)
 
 
+def preference_of(fields: dict[str, Any], where: str) -> Preference:
+    """Answers that are whole conversations have their prompt in them: all that the two share."""
+    prompt, answers = fields.get("prompt"), [fields[side] for side in SIDES]
+    if not any(isinstance(each, list) for each in (prompt, *answers)):
+        text = text_of(prompt, "prompt", where)
+        return Preference(
+            where, *(Completion(where, text, text_of(fields[side], side, where)) for side in SIDES)
+        )
+
+    def turns_of(name: str, role: str) -> list[Message]:
+        value = fields[name]
+        turns = [{"role": role, "content": value}] if isinstance(value, str) else value
+        return messages_of(turns, name, where)
+
+    chats = [turns_of(side, "assistant") for side in SIDES]
+    if prompt is not None and chats[0][0]["role"] == "assistant":
+        chats = [turns_of("prompt", "user") + chat for chat in chats]
+    pairs = zip(chats[0][:-1], chats[1][:-1], strict=False)
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    if shared == 0:
+        raise InputError(f"{where}: 'chosen' and 'rejected' share no prompt", "add a 'prompt'")
+    tools = tools_of(fields.get("tools"), "tools", "parameters", where) or None
+    return Preference(where, *(Chat(where, chat, shared, tools) for chat in chats))
+
+
 def is_label(key: str) -> bool:
     return key.lower() in ("label", "labels", "target", "class")
 
@@ -166,6 +201,8 @@ def is_label(key: str) -> bool:
 def record_of(fields: Any, where: str, text_field: str | None) -> Record:
     if not isinstance(fields, dict):
         raise InputError(f"{where} is {json.dumps(fields)[:40]}, and must be an object")
+    if text_field is None and all(side in fields for side in SIDES):
+        return preference_of(fields, where)
     if text_field is None and "messages" in fields:
         return chat_of(fields, [], "messages", where)
     if text_field is None and ("prompt" in fields and "completion" in fields):
@@ -177,7 +214,7 @@ def record_of(fields: Any, where: str, text_field: str | None) -> Record:
     if name not in fields:
         raise InputError(
             f"{where} has no '{name}'; it has {', '.join(map(repr, fields)) or 'nothing'}",
-            "a record holds 'text', 'messages', or 'prompt' and 'completion'; "
+            "a record holds 'text', 'messages', 'prompt' and 'completion', or 'chosen' and 'rejected'; "
             "--field NAME takes the text from another key",
         )
     if text_field is None and (label := next((key for key in fields if is_label(key)), None)):

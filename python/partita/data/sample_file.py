@@ -42,8 +42,9 @@ def pack(lengths: Sequence[int], width: int) -> list[list[int]]:
 class SampleFile:
     """Records wait on disk, since the rows can be laid out only when all lengths are known."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, sides: Sequence[str] = ("",)) -> None:
+        """`sides` begin the names of a sample's several sequences, which are appended in turn."""
+        self.path, self.sides = path, sides
         self.spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         self.offsets, self.lengths = array("q"), array("q")
         self.label_count = 0
@@ -76,18 +77,19 @@ class SampleFile:
     def write(self, width: int, tokenizer: Tokenizer, packed: bool) -> int:
         """Returns the number of rows."""
         rows = pack(self.lengths, width) if packed else [[n] for n in range(len(self.lengths))]
+        count = len(rows) // len(self.sides)
         # With an attention mask, models no longer look at positions to keep records apart.
         names = ["input_ids", "labels", "position_ids", *([] if packed else ["attention_mask"])]
-        shapes = dict.fromkeys(names, (len(rows), width))
+        shapes = {side + name: (count, width) for side in self.sides for name in names}
         header = safetensors_header(
             shapes, "I32", packed="true" if packed else "false", tokenizer=tokenizer.fingerprint
         )
         with self.path.open("wb") as file:
             file.write(header)
             for number, records in enumerate(rows):
-                for tensor, values in enumerate(
-                    self.fill_row(records, width, tokenizer.padding)[: len(names)]
-                ):
-                    file.seek(len(header) + (tensor * len(rows) + number) * values.nbytes)
+                sample, side = divmod(number, len(self.sides))
+                row = self.fill_row(records, width, tokenizer.padding)[: len(names)]
+                for tensor, values in enumerate(row, side * len(names)):
+                    file.seek(len(header) + (tensor * count + sample) * values.nbytes)
                     file.write(values.data)
-        return len(rows)
+        return count

@@ -17,6 +17,7 @@ from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 from torch.nn.parameter import is_lazy
 
 from partita.errors import InputError, summarize
+from partita.pytorch.failures import explain
 from partita.pytorch.layers import find_lost_settings, list_names
 from partita.pytorch.saving import find_ties, save
 from partita.pytorch.tracing import Example, Wrapper, trace_module
@@ -87,9 +88,9 @@ def fingerprint(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor._version, zlib.crc32(tensor.detach().reshape(-1).contiguous().numpy().data)
 
 
-def rehearse(call: Call, faults: list[str]) -> tuple[list[str], list[str]]:
+def rehearse(call: Any, faults: list[str]) -> tuple[list[str], list[str]]:
     """Names the outputs by one run, which leaves buffers and the caller's random numbers alone."""
-    model, kind = call.model, type(call.model).__name__
+    model, kind = call.model, call.title
     if not call.examples:
         raise InputError(f"the example for {kind} has no tensor or NumPy array")
     buffers = {name: (each, each.clone(), each._version) for name, each in model.named_buffers()}
@@ -99,7 +100,7 @@ def rehearse(call: Call, faults: list[str]) -> tuple[list[str], list[str]]:
         try:
             direct, nested = call.outputs_for(*(each.tensor for each in call.examples.values()))
         except Exception as error:
-            raise InputError(f"{kind} fails on its example: {summarize(error)}") from error
+            raise InputError(f"{kind} fails on its example: {explain(error)}") from error
         changed = [name for name, (each, before) in prints.items() if fingerprint(each) != before]
         for name, (buffer, before, version) in buffers.items():
             path, _, attribute = name.rpartition(".")
@@ -134,6 +135,17 @@ def drop_unbatched(traced: ir.Model, nested: list[str], notes: list[str]) -> Non
         RemoveUnusedNodesPass()(traced)
         names = list_names([output.name for output in dropped])
         notes.append(f"{names}: left out of the outputs, as the first axis is not the batch")
+
+
+def as_module(models: Any) -> Any:
+    """Several modules by name become one, whose weights' names begin with theirs."""
+    try:
+        return models if isinstance(models, torch.nn.Module) else torch.nn.ModuleDict(models)
+    except (TypeError, KeyError, ValueError) as error:
+        raise InputError(
+            f"a {type(models).__name__} cannot be used here: {summarize(error)}",
+            "give a torch.nn.Module, or a dict of them by name",
+        ) from error
 
 
 def copy_module(module: Any) -> Any:

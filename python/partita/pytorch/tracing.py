@@ -3,6 +3,7 @@
 import io
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ import torch
 from onnx_ir.passes import common as passes
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
-from partita.errors import InputError, summarize
+from partita.errors import InputError
+from partita.pytorch.failures import explain
 from partita.pytorch.gradients import (
     MARK,
     STOP,
@@ -48,6 +50,8 @@ class Wrapper(torch.nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model, self.stops, self.rewrites = model, GradientStops(), Rewrites()
+        # What messages call it.
+        self.title = type(model).__name__
 
     def call(self, *inputs: torch.Tensor) -> Any:
         raise NotImplementedError
@@ -64,6 +68,7 @@ class Wrapper(torch.nn.Module):
 
 def train_batch_norms(graph: ir.Graph, layers: dict[str, Any]) -> None:
     """`layers` are named after their running means."""
+    runs: Counter[Any] = Counter()
     for node in list(graph):
         if node.op_type != "BatchNormalization" or node.inputs[3].name not in layers:
             continue
@@ -73,8 +78,11 @@ def train_batch_norms(graph: ir.Graph, layers: dict[str, Any]) -> None:
         attributes = {"epsilon": layer.eps, "momentum": kept, "training_mode": 1}
         training = ir.node(node.op_type, node.inputs, attributes, num_outputs=3, name=node.name)
         training.metadata_props.update(node.metadata_props)
+        # A layer may run several times.
+        again = f".{runs[layer]}" if runs[layer] else ""
+        runs[layer] += 1
         for output, stored in zip(training.outputs[1:], node.inputs[3:], strict=True):
-            output.name = f"{stored.name.removeprefix(PREFIX)}.updated"
+            output.name = f"{stored.name.removeprefix(PREFIX)}.updated{again}"
         ir.convenience.replace_nodes_and_values(
             graph, node, [node], [training], node.outputs[:1], training.outputs[:1]
         )
@@ -128,11 +136,8 @@ def export(wrapper: Any, examples: dict[str, Example], outputs: list[str], advic
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
         raise InputError(
-            f"PyTorch cannot export {type(wrapper.model).__name__}: {summarize(cause)}", advice
+            f"PyTorch cannot export {wrapper.title}: {explain(error)}", advice
         ) from error
     return program.model
 

@@ -77,7 +77,7 @@ ChosenWeights::ChosenWeights(const RunningJob &job)
     drifts = readDrifts(fs::path(path).parent_path(), *manifest);
   std::set<std::string_view> absent;
   for (const Tensor &tensor : job.program.tensors) {
-    if (tensor.kind == TensorKind::Optimizer || tensor.kind == TensorKind::Copy)
+    if (tensor.kind != TensorKind::Weight && tensor.kind != TensorKind::Frozen)
       continue;
     auto found = file.tensors.extract(tensor.name);
     if (found && isScale(tensor))

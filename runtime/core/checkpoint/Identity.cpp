@@ -85,18 +85,18 @@ std::string hyperparameterOf(const RunIdentity &identity, const std::string &nam
 
 } // namespace
 
-std::uint64_t digestOf(const RunningJob &job, const Dataset &data) {
+std::uint64_t digestOf(const RunningJob &job, const Samples &data) {
   Hash hash;
   for (const std::uint64_t digest : digestsOf(job, data.storedTensors()))
     hash.add(digest);
   return hash.value();
 }
 
-RunIdentity identify(const RunningJob &job, const InitialWeights &initial, Dataset &data) {
+RunIdentity identify(const RunningJob &job, const InitialWeights &initial, Samples *data) {
   RunIdentity identity = makeTogether(job.world, "the input files to be read", [&] {
     return RunIdentity{.isRandom = initial.isAnyRandom(),
                        .modelFingerprint = initial.fingerprint(),
-                       .dataFingerprint = data.fingerprint(),
+                       .dataFingerprint = data ? data->fingerprint() : 0,
                        .optimizer = job.program.optimizer->name,
                        .model = job.program.model,
                        .data = job.options.data,
@@ -104,10 +104,10 @@ RunIdentity identify(const RunningJob &job, const InitialWeights &initial, Datas
                        .hyperparameters = hyperparametersOf(job),
                        .origin = initial.origin(),
                        .flags = job.options.flags,
-                       .sampleCount = data.sampleCount()};
+                       .sampleCount = data ? data->count() : job.program.batchSize};
   });
   identity.origin.digests = initial.digests();
-  identity.dataDigest = digestOf(job, data);
+  identity.dataDigest = data ? digestOf(job, *data) : 0;
   return identity;
 }
 

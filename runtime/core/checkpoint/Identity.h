@@ -3,16 +3,16 @@
 #pragma once
 
 #include "InitialWeights.h"
-#include "core/data/Dataset.h"
+#include "core/data/Samples.h"
 #include "formats/Manifest.h"
 
 namespace partita::runtime {
 
-/// Collective. Leaves `lastStep` to the caller.
-RunIdentity identify(const RunningJob &job, const InitialWeights &initial, Dataset &data);
+/// Collective. Leaves `lastStep` to the caller. A live program has no `data`.
+RunIdentity identify(const RunningJob &job, const InitialWeights &initial, Samples *data);
 
 /// Collective.
-std::uint64_t digestOf(const RunningJob &job, const Dataset &data);
+std::uint64_t digestOf(const RunningJob &job, const Samples &data);
 
 bool hasSameData(const RunIdentity &saved, const RunIdentity &own);
 

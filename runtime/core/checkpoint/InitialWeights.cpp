@@ -175,4 +175,15 @@ Origin InitialWeights::origin() const {
   return origin;
 }
 
+void loadInitialWeights(const RunningJob &job) {
+  makeTogether(job.world, "the input files to be opened", [&] {
+    return InitialWeights(job);
+  }).load();
+}
+
+void loadUnlessLive(const RunningJob &job) {
+  if (job.options.caller.empty())
+    loadInitialWeights(job);
+}
+
 } // namespace partita::runtime

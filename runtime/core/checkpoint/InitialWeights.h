@@ -45,4 +45,8 @@ private:
   std::map<std::string_view, const Tensor *> masks, added;
 };
 
+/// Collective. A live program has its weights by the time that it is asked anything.
+void loadUnlessLive(const RunningJob &job);
+void loadInitialWeights(const RunningJob &job);
+
 } // namespace partita::runtime

@@ -59,7 +59,7 @@ void loadVerified(const RunningJob &job, const std::string &path,
   std::vector<const Tensor *> tensors;
   for (const Tensor &tensor : job.program.tensors)
     if ((tensor.kind == TensorKind::Optimizer) == isOptimizerState &&
-        checksums.contains(tensor.name))
+        tensor.kind != TensorKind::Initial && checksums.contains(tensor.name))
       tensors.push_back(&tensor);
 
   std::vector<std::uint64_t> sums;
@@ -93,7 +93,8 @@ void averageReplicas(const RunningJob &job, const fs::path &checkpoint, const Ma
     const Safetensors weights = readSafetensors(checkpoint / weightsFileName);
     TensorIO io(job);
     for (const Tensor &tensor : job.program.tensors)
-      if (tensor.kind != TensorKind::Optimizer && drifts.contains(tensor.name))
+      if (tensor.kind != TensorKind::Optimizer && tensor.kind != TensorKind::Initial &&
+          drifts.contains(tensor.name))
         io.generate(tensor,
                     TensorIO::valuesOf(weights.tensors.at(tensor.name), &drifts.at(tensor.name)));
   });
@@ -107,7 +108,7 @@ void loadUnsaved(const RunningJob &job, const Manifest &manifest, const InitialW
     TensorIO io(job);
     for (const Tensor &tensor : job.program.tensors) {
       if (tensor.kind != TensorKind::Optimizer) {
-        if (!manifest.weights.contains(tensor.name))
+        if (tensor.kind == TensorKind::Initial || !manifest.weights.contains(tensor.name))
           initial.load(io, tensor);
       } else if (!manifest.optimizerState.contains(tensor.name) && homeOf(job.program, tensor)) {
         fresh.push_back(tensor.name);

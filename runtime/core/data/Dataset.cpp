@@ -18,7 +18,7 @@ std::string listNames(const StoredTensors &tensors) {
   for (const auto &[name, tensor] : tensors) {
     if (text.size() > longest)
       return text + ", and more";
-    text += std::format("{}'{}'", text.empty() ? "" : ", ", name);
+    text += std::format("{}'{}'", text.empty() ? "" : ", ", tensor.name);
   }
   return text.empty() ? "no tensors" : text;
 }
@@ -51,17 +51,19 @@ std::string adviceOnShape(const Port &input) {
 } // namespace
 
 Dataset::Dataset(const std::string &path, std::span<const Port> inputs, const Sequence &sequence,
-                 const DataOptions &options)
-    : inputs(inputs), sequence(sequence) {
+                 const DataOptions &options, std::string_view side)
+    : inputs(inputs), sequence(sequence), side(side) {
   for (const Port &input : inputs) {
     takesMask |= input.name == maskName;
     if (!tokens && input.isRow() && holdsIntegers(input) && !input.isLabel &&
         fillerFor(input.name) == Filler::None)
       tokens = &input;
   }
-  DataFile file = openData(path, [&](std::string_view name) { return takes(name); });
+  DataFile file = openData(path, [&](std::string_view name) {
+    return name.starts_with(side) && takes(name.substr(side.size()));
+  });
   checkOrigin(path, file, sequence, options);
-  if (file.isTokenFile) {
+  if (file.isTokenFile && side.empty()) {
     bindTokenFile(file.tensors.begin()->second);
     countSamples(path);
     return;
@@ -69,6 +71,8 @@ Dataset::Dataset(const std::string &path, std::span<const Port> inputs, const Se
   std::erase_if(file.tensors, [&](const auto &entry) {
     return matchesAny(options.ignored, entry.first.c_str());
   });
+  if (!side.empty())
+    keepOwnSide(file.tensors);
   bindTensors(path, file.tensors);
   countSamples(path);
   if (tokens)
@@ -92,6 +96,18 @@ bool Dataset::takes(std::string_view name) const {
   });
 }
 
+/// Tensors of no side stay, under names that no input has, so that they count as unread.
+void Dataset::keepOwnSide(StoredTensors &tensors) const {
+  StoredTensors own;
+  for (const auto &[name, tensor] : tensors)
+    if (name.starts_with(side))
+      own.emplace(name.substr(side.size()), tensor);
+    else if (std::ranges::none_of(sequence.sides,
+                                  [&](Name other) { return name.starts_with(other); }))
+      own.emplace("/" + name, tensor);
+  tensors = std::move(own);
+}
+
 Index padTokenOf(const Sequence &sequence, const DataOptions &options) {
   return options.padToken.value_or(sequence.isPadAmbiguous ? -1 : sequence.padToken);
 }
@@ -112,7 +128,7 @@ void checkOrigin(const std::string &path, const DataFile &file, const Sequence &
 void Dataset::bindTokenFile(const StoredTensor &stream) {
   const Port *tokenInput = nullptr;
   for (const Port &input : inputs) {
-    const Filler filler = fillerFor(input.name);
+    const Filler filler = input.onlyCounts() ? Filler::Zeros : fillerFor(input.name);
     const bool isSequence = input.shape.size() == 1 && input.shape[0] > 0;
     if (!tokenInput && filler == Filler::None)
       tokenInput = &input;
@@ -175,16 +191,21 @@ void Dataset::bindTensors(const std::string &path, const StoredTensors &tensors)
     auto found = tensors.find(input.name);
     if (found == tensors.end() && input.fallback)
       found = tensors.find(input.fallback);
+    if (found == tensors.end() && input.onlyCounts()) {
+      sources.push_back({sources.front().tensor, Filler::Zeros, isRow});
+      continue;
+    }
     const Filler filler = found == tensors.end() ? fillerFor(input.name) : Filler::None;
     if (const StoredTensor *like = filler == Filler::None ? nullptr : findTokens(input, tensors)) {
       sources.push_back({*like, filler, isRow});
       continue;
     }
     if (found == tensors.end())
-      throw badInput(std::format("{}: it has no tensor '{}', which the program needs with samples "
-                                 "of the shape {}",
-                                 path, input.name, printShape(input.shape)),
-                     "it holds " + listNames(tensors));
+      throw badInput(
+          std::format("{}: it has no tensor '{}{}', which the program needs with samples "
+                      "of the shape {}",
+                      path, side, input.name, printShape(input.shape)),
+          "it holds " + listNames(tensors));
     checkShape(found->second, input);
     sources.push_back({found->second, Filler::None, isRow});
   }
@@ -241,7 +262,7 @@ void Dataset::checkUnread(const std::string &path, const StoredTensors &tensors,
         hasSamplesOf(tensor, {&width, 1}))
       implied.push_back({tensor, filler});
     else if (options.mustAllBeRead)
-      throw badInput(std::format("{}: nothing would read its '{}'", path, name),
+      throw badInput(std::format("{}: nothing would read its '{}'", path, tensor.name),
                      "if the model or the loss should, give it the name of their input; if not, "
                      "add --ignore-data GLOB");
   }
@@ -253,8 +274,9 @@ std::optional<std::string> Dataset::describeMadeUp() const {
                                       "all ones", "0, 1, 2 and so on"};
   std::string text;
   for (std::size_t input = 0; input < inputs.size(); ++input)
-    if (const Filler filler = sources[input].filler; filler != Filler::None)
-      text += std::format("{}the data has no '{}', so it is {}", text.empty() ? "" : "; ",
+    if (const Filler filler = sources[input].filler;
+        filler != Filler::None && !inputs[input].isLabel)
+      text += std::format("{}the data has no '{}{}', so it is {}", text.empty() ? "" : "; ", side,
                           inputs[input].name, inOrderOfFiller.at(static_cast<std::size_t>(filler)));
   return text.empty() ? std::nullopt : std::optional(text);
 }

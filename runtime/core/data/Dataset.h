@@ -20,9 +20,10 @@ Index padTokenOf(const Sequence &sequence, const DataOptions &options);
 
 class Dataset {
 public:
-  /// Checks names, shapes and counts. Values are checked as they are read.
+  /// Checks names, shapes and counts. Values are checked as they are read. `side`, one of the
+  /// sequence's, begins the names that the inputs have in the data.
   Dataset(const std::string &path, std::span<const Port> inputs, const Sequence &sequence = {},
-          const DataOptions &options = {});
+          const DataOptions &options = {}, std::string_view side = {});
 
   [[nodiscard]] Index sampleCount() const { return samples; }
   [[nodiscard]] const Port &portOf(std::size_t input) const { return inputs[input]; }
@@ -61,6 +62,7 @@ private:
 
   static Filler fillerFor(std::string_view inputName);
   [[nodiscard]] bool takes(std::string_view name) const;
+  void keepOwnSide(StoredTensors &tensors) const;
   void bindTokenFile(const StoredTensor &stream);
   void bindTensors(const std::string &path, const StoredTensors &tensors);
   [[nodiscard]] const StoredTensor *findTokens(const Port &companion,
@@ -72,10 +74,13 @@ private:
                    const DataOptions &options);
 
   void checkRow(Index sample, const Padding::Extent &extent);
+  void readRowAsStored(std::size_t input, Index sample, Index first, Index count,
+                       std::byte *target);
   void readRowOf(std::size_t input, Index sample, Index first, Index count, std::byte *target);
 
   std::span<const Port> inputs;
   Sequence sequence;
+  std::string_view side;
   /// The input that takes the tokens, if one does.
   const Port *tokens = nullptr;
   bool takesMask = false;

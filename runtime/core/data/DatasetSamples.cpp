@@ -115,8 +115,20 @@ void Dataset::read(std::size_t input, Index sample, Index first, Index count, st
   checkIndices(tensor, port, target, count, [&](Index element) { return position + element; });
 }
 
+/// What a causal model gives at one position is about the label at the next.
 void Dataset::readRowOf(std::size_t input, Index sample, Index first, Index count,
                         std::byte *target) {
+  const Port &port = inputs[input];
+  if (!port.onlyCounts() || !sequence.isCausal || sources[input].filler != Filler::None)
+    return readRowAsStored(input, sample, first, count, target);
+  const bool endsRow = first + count == port.shape[0];
+  readRowAsStored(input, sample, first + 1, count - (endsRow ? 1 : 0), target);
+  if (endsRow)
+    put(port, ignoredLabel, target, count - 1);
+}
+
+void Dataset::readRowAsStored(std::size_t input, Index sample, Index first, Index count,
+                              std::byte *target) {
   const Port &port = inputs[input];
   const auto &[tensor, filler, isRow] = sources[input];
   const Index width = rowWidth(), shift = rowOf(sample).shift;
@@ -130,18 +142,19 @@ void Dataset::readRowOf(std::size_t input, Index sample, Index first, Index coun
     done += run;
   }
   // Other labels may belong to another sequence, such as a decoder's, of the same length.
-  const bool labelsTokens = port.isLabel && (port.fallback || sequence.isCausal);
+  const bool labelsTokens =
+      port.isLabel && (port.fallback || sequence.isCausal || filler != Filler::None);
   for (Index element = 0; element < count; ++element) {
     const Index place = placeOf(element);
     const bool isAdded = element >= stored, isToken = !isAdded && padding.isToken(place);
     // Nothing comes before a first token that could predict it.
     const bool followsPadding = port.fallback && place > 0 && !padding.isToken(place - 1);
-    if (filler == Filler::Positions)
+    if (port.isLabel && (isAdded || (labelsTokens && (!isToken || followsPadding))))
+      put(port, ignoredLabel, target, element);
+    else if (filler == Filler::Positions)
       put(port, first + element, target, element);
     else if (filler != Filler::None)
       put(port, filler == Filler::Mask ? isToken : filler == Filler::Ones, target, element);
-    else if (port.isLabel && (isAdded || (labelsTokens && (!isToken || followsPadding))))
-      put(port, ignoredLabel, target, element);
     else if (isAdded)
       put(port, &port == tokens ? std::max<Index>(sequence.padToken, 0) : 0, target, element);
   }

@@ -23,9 +23,10 @@ Index Batches::firstSampleOf(Index microBatch) const {
 const Entry &Batches::load(Index position) {
   job.trace.time("read the batch", Activity::Other, [&] {
     together(job.world, "a batch to be read", [&] {
-      for (std::size_t input = 0; input < job.program.inputs.size(); ++input)
-        if (job.arena.holds(job.program.inputs[input].slot))
-          loadInput(input, position);
+      for (Samples::Side &side : samples.sides)
+        for (std::size_t input = 0; input < side.inputs.size(); ++input)
+          if (job.arena.holds(side.inputs[input].slot))
+            loadInput(side.data(), input, position);
     });
   });
   return chooseEntry(position);
@@ -33,22 +34,22 @@ const Entry &Batches::load(Index position) {
 
 const Entry &Batches::chooseEntry(Index position) {
   const Program &program = job.program;
-  if (std::ranges::count(program.entries, kind, &Entry::kind) == 1)
+  if (program.entryFor(kind, 1) == program.entryFor(kind))
     return *program.entryFor(kind);
   double longest = 0;
   together(job.world, "a batch to be measured", [&] {
     for (Index microBatch = 0; microBatch < job.microBatchCount(); ++microBatch)
       for (Index row = 0; row < program.microBatchSize; ++row) {
         const Index sample = order.sampleAt(position + firstSampleOf(microBatch) + row);
-        longest = std::max(longest, static_cast<double>(data.lengthOf(sample)));
+        longest = std::max(longest, static_cast<double>(samples.lengthOf(sample)));
       }
   });
   maximumOverRanks(job.world, "a batch to be measured", std::span(&longest, 1));
   return *program.entryFor(kind, static_cast<Index>(longest));
 }
 
-void Batches::loadInput(std::size_t input, Index position) {
-  const Port &port = job.program.inputs[input];
+void Batches::loadInput(Dataset &data, std::size_t input, Index position) {
+  const Port &port = data.portOf(input);
   const Index bytes = elementCount(port.shape) * bytesOf(port.type);
   for (Index microBatch = 0; microBatch < job.microBatchCount(); ++microBatch) {
     std::byte *target = job.arena.address(port.slot, microBatch);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "RunningJob.h"
-#include "core/data/Dataset.h"
 #include "core/data/SampleOrder.h"
+#include "core/data/Samples.h"
 
 namespace partita::runtime {
 
@@ -12,8 +12,8 @@ void loadSample(Arena &arena, Dataset &data, std::size_t input, Index sample, st
 
 class Batches {
 public:
-  Batches(const RunningJob &job, Dataset &data, SampleOrder order, EntryKind kind)
-      : job(job), data(data), order(order), kind(kind) {}
+  Batches(const RunningJob &job, Samples &samples, SampleOrder order, EntryKind kind)
+      : job(job), samples(samples), order(order), kind(kind) {}
 
   /// Collective. Reads the batch that starts at `position`, and has the next one prefetched.
   /// Returns the shortest entry that holds it.
@@ -22,11 +22,11 @@ public:
   [[nodiscard]] Index firstSampleOf(Index microBatch) const;
 
 private:
-  void loadInput(std::size_t input, Index position);
+  void loadInput(Dataset &data, std::size_t input, Index position);
   const Entry &chooseEntry(Index position);
 
   const RunningJob &job;
-  Dataset &data;
+  Samples &samples;
   SampleOrder order;
   EntryKind kind;
 };

@@ -46,7 +46,7 @@ template <class T> void Executor::writeScalar(int slot, T value) {
 
 void Executor::writeWeightFactors() {
   for (const Scalar &setting : job.program.settings)
-    for (int slot = setting.slot; const char *weight : setting.weights)
+    for (int slot = setting.slot; const char *weight : setting.names)
       writeScalar(slot++, factorOf(setting.role, weight, job.options));
 }
 
@@ -69,6 +69,9 @@ void Executor::writeSettings(Index step, double lr, int stepMode) {
 }
 
 void Executor::run(const Entry &entry) {
+  if (const Entry *survey = job.program.entryFor(EntryKind::Survey);
+      survey && (entry.kind == EntryKind::Train || entry.kind == EntryKind::Evaluate))
+    run(*survey);
   Step step = job.arena.beginStep();
   step.coordinates = job.world.coordinates();
   step.microBatchCount = job.microBatchCount();
@@ -120,12 +123,14 @@ bool Executor::hasMetric(Role role) const {
 
 double Executor::metricShare(Role role) {
   const auto metric = std::ranges::find(job.program.metrics, role, &Scalar::role);
+  return metric == job.program.metrics.end() ? 0 : shareOf(*metric);
+}
+
+double Executor::shareOf(const Scalar &metric) {
   const World &world = job.world;
   const bool isLast =
       world.rank() + 1 == (world.isServer() ? world.rankCount() : world.workerCount());
-  if (metric == job.program.metrics.end() || !isLast || !job.arena.holds(metric->slot))
-    return 0;
-  return readScalar(metric->slot);
+  return isLast && job.arena.holds(metric.slot) ? readScalar(metric.slot) : 0;
 }
 
 float Executor::readScalar(int slot) {

@@ -18,6 +18,7 @@ public:
   [[nodiscard]] bool hasMetric(Role role) const;
   /// The value on one rank and 0 on all others, so that a sum shares it.
   double metricShare(Role role);
+  double shareOf(const Scalar &metric);
 
 private:
   void writeWeightFactors();

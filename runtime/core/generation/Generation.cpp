@@ -41,7 +41,7 @@ public:
                          whole.seconds() - decoding));
     if (cutOff > 0)
       job.note(std::format("{} of the answers ended at the program's length of {} tokens", cutOff,
-                           job.program.entries[0].length));
+                           job.program.cacheLength()));
   }
 
 private:
@@ -50,7 +50,7 @@ private:
     const Index count = std::ssize(row.logProbabilities);
     const bool isComplete = count == options.maxNewTokens ||
                             std::ranges::count(options.stopTokens, row.tokens.back()) > 0;
-    const bool ends = isComplete || std::ssize(row.tokens) == job.program.entries[0].length;
+    const bool ends = isComplete || std::ssize(row.tokens) == job.program.cacheLength();
     if (options.streams && job.isLeader()) {
       std::puts(std::format(R"({{"sample": {}, "token": {}, "last": {}}})", row.sample,
                             row.tokens.back(), ends)
@@ -98,7 +98,7 @@ void generate(const RunningJob &job) {
   const char *opening = "the input files to be opened";
   std::optional<Prompts> prompts;
   together(job.world, opening, [&] { prompts.emplace(job); });
-  makeTogether(job.world, opening, [&] { return InitialWeights(job); }).load();
+  loadUnlessLive(job);
   const SafetensorsLayout layout =
       layOut(prompts.value().sampleCount(), job.options.generation.maxNewTokens);
   writeOutputsFile(job, layout,

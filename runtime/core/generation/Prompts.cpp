@@ -31,7 +31,7 @@ Prompts::Prompts(const RunningJob &job) : job(job) {
     return matchesAny(options.reading.ignored, entry.first.c_str());
   });
   for (const Port &input : job.program.inputs) {
-    if (input.role)
+    if (input.role || job.program.optimizer)
       continue;
     if (input.name == maskName)
       maskPort = &input;
@@ -80,7 +80,7 @@ void Prompts::bindPrompts(const DataFile &file) {
                       ? "decoder_" + maskName
                       : maskName,
                   hasEncoder ? -1 : padTokenOf(job.program.sequence, options.reading));
-  const Index length = job.program.entries[0].length;
+  const Index length = job.program.cacheLength();
   prompts->check(length - 1, std::format("prompt and answer together may have {}", length),
                  tokens.indexLimit);
   count(prompts->sampleCount());

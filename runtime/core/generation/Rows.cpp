@@ -99,7 +99,7 @@ void Rows::prefill() {
     end = std::max(end, std::ssize(promptOf(group)) - 1);
   // No token at the last position is ever read, so padding that runs past the end may pile up
   // there.
-  const Index last = job.program.entries[0].length - 1;
+  const Index last = job.program.cacheLength() - 1;
   for (Index done = 0; done < end && job.program.entryFor(EntryKind::Prefill);) {
     const Entry &entry = prefillFor(end - done);
     forOwnGroups([&](Index microBatch, Index group) {
@@ -129,7 +129,7 @@ void Rows::decode() {
     write(Role::Tokens, microBatch, tokens);
     write(Role::Positions, microBatch, positions);
   });
-  executor.run(job.program.entries[0]);
+  executor.run(*job.program.entryFor(EntryKind::Decode));
 
   std::ranges::fill(choices, 0);
   if (job.readsOutputs())

@@ -35,9 +35,19 @@ void addDataFlags(CLI::App &app, DataOptions &options) {
 }
 
 void addCommonFlags(CLI::App &app, Options &options, const Program &program) {
-  addPath(app, "--data", options.data,
-          "A safetensors file, a folder of .npy files, or a token file")
-      ->required();
+  CLI::Option *data = addPath(app, "--data", options.data,
+                              "A safetensors file, a folder of .npy files, or a token file")
+                          ->required();
+  const auto setCaller = [&options, data](const std::string &path) {
+    options.caller = path;
+    data->required(false);
+  };
+  app.add_option_function<std::string>(
+         "--caller", setCaller,
+         "Or run what the process at this socket asks for, as partita.start does")
+      ->trigger_on_parse()
+      ->excludes(data)
+      ->type_name("PATH");
   addPath(app, "--out", options.out, "The folder for results, which all ranks must share")
       ->required();
   CLI::Option *weights = addPath(app, "--weights", options.weights,
@@ -95,7 +105,7 @@ void addInferenceFlags(CLI::App &app, Options &options, const Program &program) 
 void addGenerationFlags(CLI::App &app, GenerationOptions &options, const Program &program) {
   constexpr Index mostTokens = Index{1} << 20;
   app.option_defaults()->group("Generation");
-  options.maxNewTokens = program.entries[0].length - 1;
+  options.maxNewTokens = program.cacheLength() - 1;
   addNumber(app, "--max-new-tokens", options.maxNewTokens, runtime::count(1, mostTokens),
             "The most tokens of an answer");
   options.stopTokens.assign(program.sequence.stopTokens.begin(), program.sequence.stopTokens.end());
@@ -409,6 +419,8 @@ std::variant<Options, Answer> parseOptions(const Program &program, Side side, in
                    meant.empty() ? "this program " + describe(program) + "; --help lists its flags"
                                  : "did you mean " + meant + "?");
   }
+  if (program.optimizer && !options.caller.empty() && !options.steps)
+    throw badInput("a live program has no epochs to count", "give --steps");
   if (program.optimizer) {
     checkLearningRate(options);
     checkWatching(options, program);
@@ -421,6 +433,28 @@ std::variant<Options, Answer> parseOptions(const Program &program, Side side, in
   options.reading.mustAllBeRead = program.optimizer != nullptr;
   options.reading.ignoresTokenizer |= options.initializesRandomly;
   return options;
+}
+
+Options parseRequest(const Program &program, EntryKind kind, Options own,
+                     std::vector<std::string> words) {
+  CLI::App app;
+  app.set_help_flag();
+  addPath(app, "--data", own.data, "")->required();
+  addPath(app, "--out", own.out, "");
+  addNumber(app, "--seed", own.seed, notNegative(), "");
+  addDataFlags(app, own.reading);
+  if (kind == EntryKind::Decode)
+    addGenerationFlags(app, own.generation, program);
+  else if (kind == EntryKind::Infer)
+    addInferenceFlags(app, own, program);
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+  } catch (const CLI::ParseError &error) {
+    throw badInput(error.what());
+  }
+  own.traces = false;
+  return own;
 }
 
 } // namespace partita::runtime

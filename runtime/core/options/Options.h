@@ -23,6 +23,8 @@ struct LrScale {
 
 struct Options {
   std::string data, out;
+  /// The socket of the process that drives a live program, or empty.
+  std::string caller;
   /// Empty for the weights beside the executable.
   std::string weights;
   /// Globs of the tensors that --weights may lack.
@@ -118,5 +120,8 @@ struct Answer {
 /// `stored` stands in for those that the command line leaves out.
 std::variant<Options, Answer> parseOptions(const Program &program, Side side, int argc,
                                            const char *const *argv, const Flags &stored = {});
+/// The options for one run of a live program's entry: its own, but for the flags in `words`.
+Options parseRequest(const Program &program, EntryKind kind, Options own,
+                     std::vector<std::string> words);
 
 } // namespace partita::runtime

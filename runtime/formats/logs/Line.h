@@ -21,7 +21,7 @@ public:
   }
 
   /// JSON has no infinity and no NaN.
-  template <class Number> void addField(const char *key, Number value) {
+  template <class Number> void addField(std::string_view key, Number value) {
     if (std::isfinite(value))
       add(", \"{}\": {}", key, value);
     else
@@ -41,7 +41,7 @@ public:
   [[nodiscard]] std::string_view text() const { return {buffer.begin(), buffer.begin() + size}; }
 
 private:
-  std::array<char, 512> buffer{};
+  std::array<char, 4096> buffer{};
   Index size = 0;
 };
 

@@ -71,6 +71,8 @@ void RunLog::addStep(const StepMetrics &metrics) {
   line.addField("bytes_sent", metrics.sentBytes);
   if (metrics.lossScale)
     line.addField("loss_scale", *metrics.lossScale);
+  for (const auto &[name, value] : metrics.figures)
+    line.addField(name, static_cast<float>(value));
   line.add("}}\n");
   steps.append(line.text());
 
@@ -81,6 +83,8 @@ void RunLog::addStep(const StepMetrics &metrics) {
        {"train/seconds", metrics.seconds},
        {"train/loss_scale", metrics.lossScale.value_or(1)}}};
   events.append(metrics.step, std::span(scalars).first(metrics.lossScale ? 5 : 4));
+  for (const Figure &figure : metrics.figures)
+    events.append(metrics.step, {&figure, 1});
 }
 
 void RunLog::addScore(Index step, const Score &score) {

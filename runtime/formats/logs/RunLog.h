@@ -11,12 +11,16 @@
 
 namespace partita::runtime {
 
+/// A further result of the loss.
+using Figure = EventFile::Scalar;
+
 struct StepMetrics {
   Index step;
-  double loss, gradientNorm, lr, seconds;
+  double loss, gradientNorm, lr = 0, seconds = 0;
   std::optional<double> lossScale;
   /// By all ranks together.
   Index sentBytes = 0;
+  std::span<const Figure> figures = {};
 };
 
 struct Description {

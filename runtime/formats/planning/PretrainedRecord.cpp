@@ -30,4 +30,19 @@ std::vector<int64_t> tokensIn(const std::string &config, const std::string &key)
   return {};
 }
 
+SpecialTokens specialTokensIn(const std::string &tokenizer, const std::string &config) try {
+  const Json added = parseJson(tokenizer).at("added_tokens");
+  const Json mask = parseJson(config).value("mask_token", Json());
+  SpecialTokens found;
+  for (const Json &token : added) {
+    if (token.at("special"))
+      found.all.push_back(token.at("id"));
+    if (token.at("content") == (mask.is_object() ? mask.at("content") : mask))
+      found.mask = token.at("id");
+  }
+  return found;
+} catch (const std::exception &) {
+  return {};
+}
+
 } // namespace partita::runtime

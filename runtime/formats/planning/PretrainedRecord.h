@@ -33,4 +33,12 @@ struct PretrainedRecord {
 /// The tokens that a config.json gives under a key such as "pad_token_id".
 std::vector<int64_t> tokensIn(const std::string &config, const std::string &key);
 
+struct SpecialTokens {
+  std::vector<int64_t> all;
+  /// -1 if there is none.
+  int64_t mask = -1;
+};
+/// From a tokenizer.json and its tokenizer_config.json.
+SpecialTokens specialTokensIn(const std::string &tokenizer, const std::string &config);
+
 } // namespace partita::runtime

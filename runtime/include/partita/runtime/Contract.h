@@ -27,10 +27,20 @@ template <class Enum> constexpr std::optional<Enum> enumNamed(std::string_view n
 
 /// What an entry point of a program does. Parameter servers run `Serve` while workers run `Train`.
 /// To generate, `Encode` and `Prefill` fill a row of the caches, and `Decode` extends every row.
-enum class EntryKind : std::uint8_t { Infer, Train, Evaluate, Serve, Decode, Prefill, Encode };
+/// `Survey` runs before `Train` and `Evaluate`, and sums what their loss needs of the whole batch.
+enum class EntryKind : std::uint8_t {
+  Infer,
+  Train,
+  Evaluate,
+  Serve,
+  Decode,
+  Prefill,
+  Encode,
+  Survey
+};
 template <>
 inline constexpr std::array enumNames<EntryKind>{"infer",  "train",   "evaluate", "serve",
-                                                 "decode", "prefill", "encode"};
+                                                 "decode", "prefill", "encode",   "survey"};
 
 /// What a function in a schedule does. Workers pull from their servers after the prologue.
 enum class Task : std::uint8_t { Compute, Prologue, Message, Epilogue };
@@ -64,6 +74,8 @@ enum class Role : std::uint8_t {
   /// Of a classifier: its right answers, and all of them.
   EvalCorrect,
   EvalJudged,
+  /// A further result of the loss, which is logged under its name.
+  Figure,
 
   // The ports of generation. Each has a row for each micro-batch of each replica.
   /// Tokens, and the position of each in its sequence, as I64.
@@ -82,6 +94,11 @@ enum class Role : std::uint8_t {
   LossScale,
   /// A sum that only an evaluation adds to.
   EvalSum,
+  FigureSum,
+  /// Stands for the output of a frozen model, until that is attached.
+  Reference,
+  /// A weight of such a model, which has the values that the trained one starts from.
+  Initial,
   GradSquares,
   /// Whether the step's loss and gradient norm are, so that it makes an update.
   IsFinite,
@@ -91,38 +108,19 @@ enum class Role : std::uint8_t {
   ActivationRange
 };
 template <>
-inline constexpr std::array enumNames<Role>{"learning_rate",
-                                            "weight_decay",
-                                            "clip",
-                                            "hyperparameter",
-                                            "dense_steps",
-                                            "sync_mode",
-                                            "is_training",
-                                            "random_key",
-                                            "lr_scale",
-                                            "decay_scale",
-                                            "loss",
-                                            "grad_norm",
-                                            "used_loss_scale",
-                                            "eval_loss",
-                                            "eval_weight",
-                                            "eval_correct",
-                                            "eval_judged",
-                                            "tokens",
-                                            "positions",
-                                            "cache_row",
-                                            "logits",
-                                            "best_token",
-                                            "best_log_probability",
-                                            "loss_sum",
-                                            "loss_scale",
-                                            "eval_sum",
-                                            "grad_squares",
-                                            "is_finite",
-                                            "momentum",
-                                            "variance",
-                                            "sparsity_mask",
-                                            "activation_range"};
+inline constexpr std::array enumNames<Role>{
+    "learning_rate",   "weight_decay", "clip",          "hyperparameter",
+    "dense_steps",     "sync_mode",    "is_training",   "random_key",
+    "lr_scale",        "decay_scale",  "loss",          "grad_norm",
+    "used_loss_scale", "eval_loss",    "eval_weight",   "eval_correct",
+    "eval_judged",     "figure",       "tokens",        "positions",
+    "cache_row",       "logits",       "best_token",    "best_log_probability",
+    "loss_sum",        "loss_scale",   "eval_sum",      "figure_sum",
+    "reference",       "initial",      "grad_squares",  "is_finite",
+    "momentum",        "variance",     "sparsity_mask", "activation_range"};
+
+/// Of the metrics with the role `Figure`.
+constexpr std::size_t mostFigures = 32;
 
 /// How replicas keep in step.
 enum class SyncMethod : std::uint8_t {

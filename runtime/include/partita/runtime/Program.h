@@ -49,6 +49,8 @@ enum class TensorKind : std::uint8_t {
   Frozen,
   /// The `Weight` called `name` again, in another element type or sharding. Never saved.
   Copy,
+  /// The `Weight` called `name` as the run started. Never changed, and never saved.
+  Initial,
   /// Starts filled with `initial`, and is saved.
   Optimizer,
   /// The gradient of the `Weight` called `name`, times the loss scale, as the last step left it.
@@ -119,6 +121,8 @@ struct Port {
   std::optional<Role> role = {};
 
   [[nodiscard]] bool isRow() const { return isPerPosition && shape.size() == 1; }
+  /// Whether its labels only say which positions count. Without them all do.
+  [[nodiscard]] bool onlyCounts() const { return isLabel && indexLimit == 0; }
 };
 
 /// What is known of a model that takes tokens.
@@ -134,6 +138,8 @@ struct Sequence {
   /// What an encoder-decoder's answer begins with, or -1, and what ends any answer.
   Index startToken = -1;
   std::span<const Index> stopTokens = {};
+  /// If a sample has several sequences, what the names of each one's inputs begin with.
+  std::span<const Name> sides = {};
 };
 
 /// After a step, `slot` holds as F32 how many indices of a node were not within a size of `limit`.
@@ -149,8 +155,9 @@ struct Scalar {
   int slot;
   /// Which of the optimizer's hyperparameters it holds.
   int hyperparameter = 0;
-  /// Of factors for weights, which lie in one slot after another: the names of those.
-  std::span<const Name> weights = {};
+  /// Of factors for weights, which lie in one slot after another: the names of those. Of a figure:
+  /// its own.
+  std::span<const Name> names = {};
 };
 
 /// Where the copies of a slot lie in the arena. Micro-batches take them in turn.
@@ -263,7 +270,7 @@ struct Program {
   std::span<const Scalar> settings;
   std::span<const Scalar> metrics;
   std::span<const Function> functions;
-  /// The main one first.
+  /// The main one first. A step runs all that train at one length, in their order.
   std::span<const Entry> entries;
   /// By "pp" coordinate.
   std::span<const ArenaLayout> arenas;
@@ -275,7 +282,9 @@ struct Program {
   Sequence sequence = {};
   std::span<const IndexCheck> indexChecks = {};
 
-  [[nodiscard]] bool generates() const { return entries[0].kind == EntryKind::Decode; }
+  [[nodiscard]] bool generates() const { return entryFor(EntryKind::Decode) != nullptr; }
+  /// The most tokens of a prompt and its answer together.
+  [[nodiscard]] Index cacheLength() const { return entryFor(EntryKind::Decode)->length; }
 
   /// A pipeline rank's part in an entry, which may be none. Servers serve while the others train.
   [[nodiscard]] Schedule scheduleOf(const Entry &wanted, int pipelineRank) const {

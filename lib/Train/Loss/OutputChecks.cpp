@@ -2,7 +2,6 @@
 #include "OutputChecks.h"
 
 #include "llvm/ADT/SetOperations.h"
-#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -10,14 +9,6 @@ using namespace partita::graph;
 namespace partita {
 
 namespace {
-llvm::SetVector<Value> sourcesOf(Value value) {
-  llvm::SetVector<Value> values;
-  values.insert(value);
-  for (size_t next = 0; next < values.size(); ++next)
-    values.insert_range(values[next].getDefiningOp()->getOperands());
-  return values;
-}
-
 DenseSet<Operation *> weightsAmong(ArrayRef<Value> values, const SymbolTable &symbols) {
   DenseSet<Operation *> weights;
   for (const Value value : values)
@@ -46,6 +37,14 @@ bool dividesByCount(Operation *op) {
   return splatValue(behindViews(op->getOperand(1))) == static_cast<double>(count);
 }
 } // namespace
+
+llvm::SetVector<Value> sourcesOf(Value value) {
+  llvm::SetVector<Value> values;
+  values.insert(value);
+  for (size_t next = 0; next < values.size(); ++next)
+    values.insert_range(values[next].getDefiningOp()->getOperands());
+  return values;
+}
 
 bool isRival(Value other, Value trained, const SymbolTable &symbols) {
   if (!isFloat(other) || other == trained)

@@ -3,7 +3,12 @@
 
 #include "dialects/Graph/Graph.h"
 
+#include "llvm/ADT/SetVector.h"
+
 namespace partita {
+
+/// A value of a flat model, and all that it is computed from.
+llvm::SetVector<mlir::Value> sourcesOf(mlir::Value value);
 
 /// Whether `other` looks like an answer of its own beside `trained`: it is of the same type, or
 /// depends on a weight that would otherwise not learn.

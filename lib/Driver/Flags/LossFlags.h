@@ -1,0 +1,12 @@
+// The flags that choose a loss, and set it up.
+#pragma once
+
+#include "partita/Plan/Job.h"
+
+#include <CLI/CLI.hpp>
+
+namespace partita::driver {
+
+void addLossFlags(CLI::App &app, Job &job);
+
+} // namespace partita::driver
