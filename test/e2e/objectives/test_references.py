@@ -153,7 +153,13 @@ def test_distillation(make_job, strategy, has_labels, tmp_path):
         each = functional.kl_div(own, wanted, reduction="none").sum(-1) * temperature**2
         return (each[:, :-1][labels[rows, 1:] != IGNORED] if has_labels else each).mean()
 
-    flags = ["--teacher", tmp_path / "model.onnx", "--temperature", temperature, *student.size_flags()[2:]]
+    flags = [
+        "--teacher",
+        tmp_path / "model.onnx",
+        "--temperature",
+        temperature,
+        *student.size_flags()[2:],
+    ]
     program = compile_for("distill", student.model, tmp_path, strategy, *flags)
     training = program.train(tmp_path / "data", STEPS, *PLAIN_SGD)
     np.testing.assert_allclose(
