@@ -19,7 +19,7 @@ class Steps(transformers.TrainerCallback):
         self.losses: list[float] = []
         self.times = [time.perf_counter()]
 
-    def on_log(self, *_: Any, logs: Any = None, **__: Any) -> None:  # type: ignore[override]
+    def on_log(self, *_: Any, logs: Any = None, **__: Any) -> None:
         if "loss" in logs:
             self.losses.append(logs["loss"])
             self.times.append(time.perf_counter())
@@ -58,8 +58,12 @@ def main() -> None:
         )
         records = list(map(json.loads, options.records.read_text().splitlines()))
         adapters = peft.LoraConfig(r=8, lora_alpha=8, target_modules=options.lora)
+        # TRL means to turn dropout off, but misses that of Llama's attention.
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            options.model, dtype="float32", attention_dropout=0.0
+        )
         trl.DPOTrainer(
-            transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype="float32"),
+            model,
             args=config,
             train_dataset=datasets.Dataset.from_list(records),
             peft_config=adapters if options.lora else None,

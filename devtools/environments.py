@@ -115,7 +115,7 @@ def cudnn_frontend() -> Path:
 
 
 def trl_python() -> Path:
-    """The reference environment's Python with TRL on top, which conda-forge has in no recent form."""
+    """The reference environment's Python with TRL on top. conda-forge has no recent one."""
     prefix = CACHE / "-".join(TRL).replace("==", "-")
     python, record = prefix / "bin/python", prefix / "partita-packages.txt"
     if not record.exists():

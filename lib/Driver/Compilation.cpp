@@ -10,6 +10,7 @@
 #include "partita/Files/Writing.h"
 #include "partita/Model/QuantizableNodes.h"
 #include "partita/Normalize/Passes.h"
+#include "partita/Plan/Conflicts.h"
 #include "partita/Sync/Passes.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -58,6 +59,9 @@ LogicalResult checkSparesModel(const model::Model &model, StringRef output) {
 
 /// The job with what its adaptation implies for this model.
 llvm::Expected<Job> adapt(Job job, const model::Model &model) {
+  // What no strategy can mend is refused before the import. Any method goes with two replicas.
+  if (llvm::Error conflict = checkConflicts(job, {.dp = 2}))
+    return conflict;
   Adaptation &adaptation = job.adaptation;
   if (!adaptation.lora.empty())
     job.freeze.emplace_back("*");
@@ -71,8 +75,6 @@ llvm::Expected<Job> adapt(Job job, const model::Model &model) {
   if (!objective.updates.empty() &&
       StringRef(objective.updates[0]).split('=').first != job.lossOutput)
     return refusal("--update: the first must be that of --loss, '" + job.lossOutput + "'");
-  if (!objective.updates.empty() && !adaptation.lora.empty())
-    return refusal("--update cannot go with --lora\nan update is given the weights that it trains");
   // A loss may log figures of its own.
   if (objective.metrics.size() + objective.updates.size() > runtime::mostFigures / 2)
     return refusal("--metric and --update may be given " + Twine(runtime::mostFigures / 2) +

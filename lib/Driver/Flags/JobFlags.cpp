@@ -73,7 +73,9 @@ void bindSizes(Job &job, const std::vector<std::string> &bindings) {
   for (const llvm::StringRef binding : bindings) {
     const auto [name, list] = binding.rsplit('=');
     std::set<int64_t> sizes;
-    for (const llvm::StringRef text : llvm::split(list, ',')) {
+    llvm::SmallVector<llvm::StringRef> texts;
+    list.split(texts, ',');
+    for (const llvm::StringRef text : texts) {
       int64_t size = 0;
       if (name.empty() || text.trim().getAsInteger(10, size) || size < 0)
         throw CLI::ValidationError("--dim",

@@ -1,7 +1,7 @@
 // Follows each value of a flat model, and finds which samples it needs.
-#include "../SampleDimensions.h"
 #include "dialects/Graph/Builder.h"
 #include "dialects/Graph/Capture.h"
+#include "lib/Train/SampleDimensions.h"
 #include "partita/Train/Passes.h"
 
 using namespace mlir;
@@ -69,7 +69,8 @@ private:
   [[nodiscard]] bool isLayer(Operation *op) const { return isHeavy(op) && takes(op, Span::Shared); }
 
   void visit(Operation *op) {
-    if (judge(op) == Span::Mixed)
+    // A sum is counted at the last op where it still can be.
+    if (judge(op) == Span::Mixed || !isCountable(op))
       for (OpOperand &operand : op->getOpOperands())
         if (spanOf(operand.get()) == Span::Partial && countable.contains(operand.get()))
           operand.set(count(operand.get()));

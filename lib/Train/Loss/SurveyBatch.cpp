@@ -1,7 +1,7 @@
 // All that a survey collects is a sum: the rows of some samples are the whole with zeros elsewhere.
-#include "../SampleDimensions.h"
 #include "dialects/Graph/Builder.h"
 #include "dialects/Graph/Capture.h"
+#include "lib/Train/SampleDimensions.h"
 #include "partita/Train/Passes.h"
 
 using namespace mlir;

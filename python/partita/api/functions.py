@@ -160,6 +160,12 @@ def name_arrays(data: Any, model: Place | None) -> dict[str, Any]:
     return dict(zip([*names, "labels"], arrays, strict=False))
 
 
+def keep_checkpoints(folder: Place) -> None:
+    """After a failure, no result holds on to a temporary folder."""
+    if any(folder.path.glob("checkpoint-*")) and folder.keep():
+        print(f"note: the run's checkpoints are kept in {folder.path}", file=sys.stderr)
+
+
 def run(
     program: Program | FilePath,
     data: Data,
@@ -185,8 +191,7 @@ def run(
     try:
         follow(*launcher, Path(program).absolute(), *spell({**places, **flags}), quiet=quiet)
     except BaseException:
-        if any(folder.path.glob("checkpoint-*")) and folder.keep():
-            print(f"note: the run's checkpoints are kept in {folder.path}", file=sys.stderr)
+        keep_checkpoints(folder)
         raise
     return Run(folder, model)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from partita.api.functions import place_data
+from partita.api.functions import keep_checkpoints, place_data
 from partita.api.places import Data, FilePath, Place
 from partita.api.results import Program, Run
 from partita.api.tool import ERRORS, Value, follow, spell
@@ -46,7 +46,9 @@ class Live:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.lines.close()
-        if (error := self.job.exception()) and kind is None:
+        if (error := self.job.exception()) or kind:
+            keep_checkpoints(self.run.place)
+        if error and not kind:
             raise error
 
     def close(self) -> None:

@@ -214,8 +214,8 @@ def record_of(fields: Any, where: str, text_field: str | None) -> Record:
     if name not in fields:
         raise InputError(
             f"{where} has no '{name}'; it has {', '.join(map(repr, fields)) or 'nothing'}",
-            "a record holds 'text', 'messages', 'prompt' and 'completion', or 'chosen' and 'rejected'; "
-            "--field NAME takes the text from another key",
+            "a record holds 'text', 'messages', 'prompt' and 'completion', or 'chosen' and "
+            "'rejected'; --field NAME takes the text from another key",
         )
     if text_field is None and (label := next((key for key in fields if is_label(key)), None)):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Reinforcement learning by GRPO: one program answers prompts, and learns from the better answers."""
+"""GRPO: one program answers prompts, and learns from the better answers."""
 
 import math
 import os

@@ -32,7 +32,7 @@ class Imported:
 
 
 def untie_like(loaded: Any, model: Any) -> None:
-    """transformers keeps two tensors apart if the files differ, as Flan-T5's head and embedding do."""
+    """transformers keeps two tensors apart if the files differ, as Flan-T5's do."""
     state = loaded.state_dict()
     for name, saved in find_ties(model, model.all_tied_weights_keys).items():
         if state[name].data_ptr() != state[saved].data_ptr() and not state[name].equal(

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 from commands import compile_program
+from commands import partita as tool
 from safetensors.numpy import load_file, save_file
+from saved_models import make_tokenizer, save_model
 from torch import nn
 from torch.nn import functional
 from workloads import BATCH
@@ -75,6 +77,20 @@ def test_masked_lm_masks_as_bert_does_whatever_the_plan(tmp_path):
     assert 1 / shown[shown > 0].min() == pytest.approx(0.15 * 1000 * BATCH, rel=0.1)
     for other in (gradient(one, seed=1), gradient(one, steps=2) - first):
         assert np.abs(other - first).max() > 1e-3
+
+
+@pytest.mark.slow
+def test_masked_lm_knows_the_special_tokens_of_an_imported_model(tmp_path):
+    tokenizer = make_tokenizer()
+    tokenizer.add_special_tokens({"mask_token": "<mask>"})
+    tokenizer.save_pretrained(tmp_path)
+    sizes = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    save_model(tmp_path, "AutoModelForMaskedLM", "bert", vocab_size=len(tokenizer), **sizes)
+    tool("import", tmp_path, "-o", tmp_path / "m.onnx")
+    program = partita.compile(tmp_path / "m.onnx", loss="masked-lm", batch=2, dim={"seq": 64})
+    tokens = np.repeat([tokenizer.bos_token_id, 50], 2 * 64).reshape(4, 64)
+    run = partita.run(program, {"input_ids": tokens}, no_shuffle=True)
+    assert run.losses[0] == 0 < run.losses[1]
 
 
 @pytest.mark.parametrize(

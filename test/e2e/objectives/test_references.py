@@ -11,8 +11,9 @@ from commands import EMULATED, compile_program, partita, partita_json, run
 from jobs import write_files
 from safetensors.torch import load_file, save_file
 from saved_models import save_chat_model
+from torch import nn
 from torch.nn import functional
-from workloads import BATCH, IGNORED, STEPS, from_transformers
+from workloads import BATCH, IGNORED, STEPS, Workload, from_transformers
 
 import partita as package
 from devtools.environments import trl_python
@@ -137,7 +138,10 @@ def test_under_lora_the_reference_is_the_base_and_takes_no_memory(chat, tmp_path
     assert abs(expected - np.log(2)) > 0.002
 
 
-@pytest.mark.parametrize(("strategy", "has_labels"), [(ALL_AXES, True), ("dp=1", False)])
+@pytest.mark.parametrize(
+    ("strategy", "has_labels"),
+    [(ALL_AXES, True), pytest.param("dp=1", False, marks=pytest.mark.slow)],
+)
 def test_distillation(make_job, strategy, has_labels, tmp_path):
     student, temperature, sizes = make_job("llama"), 2, {"n_layer": 2, "n_embd": 16, "n_head": 2}
     wise = from_transformers("gpt2", **sizes, vocab_size=80, initializer_range=0.5)
@@ -166,6 +170,51 @@ def test_distillation(make_job, strategy, has_labels, tmp_path):
         training.metric("loss"), descend(student.workload.module, loss_of), rtol=5e-4
     )
     assert training.export(student.model).exists()
+
+
+@pytest.mark.parametrize("loss", ["distill", "dpo"])
+def test_neither_models_logits_ever_exist_whole(loss, tmp_path):
+    vocabulary, length, paths = 8192, 256, []
+    torch.manual_seed(0)
+    tokens = torch.randint(vocabulary, (2, 2 * BATCH, length))
+    models = [nn.Sequential(nn.Embedding(vocabulary, 8), nn.Linear(8, vocabulary)) for _ in "st"]
+    for name, model in zip("st", models, strict=True):
+        paths.append(tmp_path / name / "model.onnx")
+        write_files(Workload(model, {"tokens": tokens[0]}, loss), tmp_path / name)
+    initial = copy.deepcopy(models[0])
+
+    def loss_of(model, rows):
+        if loss == "distill":
+            wanted = models[1](tokens[0, rows]).detach().softmax(-1)
+            own = model(tokens[0, rows]).log_softmax(-1)
+            return functional.kl_div(own, wanted, reduction="sum") / (BATCH * length)
+        ids = tokens[:, rows].flatten(0, 1)
+        own, before = (
+            functional.cross_entropy(
+                each(ids)[:, :-1].flatten(0, 1), ids[:, 1:].flatten(), reduction="none"
+            )
+            for each in (model, initial)
+        )
+        gains = (before.detach() - own).view(2, BATCH, -1).sum(2)
+        return -functional.logsigmoid(0.1 * (gains[0] - gains[1])).mean()
+
+    names = ["tokens"] if loss == "distill" else ["chosen_tokens", "rejected_tokens"]
+    save_file(
+        {name: each.clone() for name, each in zip(names, tokens, strict=False)}, tmp_path / "data"
+    )
+    flags, whole = ["--teacher", paths[1]] if loss == "distill" else [], f"micro-batch={BATCH}"
+    plan = partita_json(
+        "plan", paths[0], "--loss", loss, "--batch", BATCH, "--strategy", whole, *flags
+    )
+    assert plan["memory"][0]["activations"] < 4 * len(names) * BATCH * length * vocabulary
+    training = compile_for(loss, paths[0], tmp_path, whole, *flags).train(
+        tmp_path / "data", 2, *PLAIN_SGD
+    )
+    np.testing.assert_allclose(training.metric("loss"), descend(models[0], loss_of, 2), rtol=5e-4)
+    gradients = torch.autograd.grad(loss_of(models[0], slice(BATCH)), list(models[0].parameters()))
+    assert training.metric("grad_norm")[0] == pytest.approx(
+        nn.utils.get_total_norm(gradients).item(), 5e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -218,6 +267,16 @@ def test_a_live_program_generates_from_the_weights_that_it_trains(chat, strategy
             live.infer(batch)
 
 
+def test_a_live_program_infers(make_job):
+    job = make_job("regressor")
+    (x,) = job.workload.inputs.values()
+    with package.start(job.compile("dp=2", *job.size_flags()).path) as live:
+        for rows in (x[:3], x[3:]):
+            found = live.infer(dict.fromkeys(job.workload.inputs, rows))["output"]
+            np.testing.assert_allclose(found, job.workload.module(rows).detach(), atol=1e-5)
+
+
+@pytest.mark.slow
 def test_grpo_raises_a_reward_and_resumes(chat, tmp_path):
     def reward(prompt, answer):
         return sum(letter.islower() for letter in answer) / max(len(answer), 1)

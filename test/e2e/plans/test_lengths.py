@@ -1,4 +1,4 @@
-"""With several lengths, each batch runs at the shortest that holds it, and the result is the same."""
+"""With several lengths, each batch runs at the shortest that holds it, with the same result."""
 
 import json
 

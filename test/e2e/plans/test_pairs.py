@@ -14,6 +14,12 @@ GLOBS = {"--lora": "*", "--sparse": "*", "--quantize": "*"}
 # These change the first loss itself. All others can differ only from the second step on.
 LOSSY = {"--sparse", "--quantize", "--precision bf16", "--precision fp16", "--precision fp8"}
 PINS = {"zero>0": "zero=3", "recompute": "recompute=full"}
+# These make another kind of job. They have tests of their own, and only their refusals are here.
+JOBS = {
+    "--dim seq=A,B": ["--loss", "causal-lm", "--dim", "seq=8,12"],
+    "--generate": ["--loss", "grpo", "--dim", "seq=12"],
+    "--update": ["--loss", "output:output", "--update", "output=*", "--dim", "seq=12"],
+}
 
 
 def read_pairs():
@@ -30,6 +36,10 @@ def read_pairs():
                 if cell:
                     pairs[frozenset((name, column))] = reasons.get(cell)
     return pairs
+
+
+def ordinary_pairs():
+    return {pair: reason for pair, reason in read_pairs().items() if pair.isdisjoint(JOBS)}
 
 
 def flags_for(pair):
@@ -64,14 +74,22 @@ def check(job, pairs):
 
 
 def test_each_reason_and_some_pairs_that_work(make_job):
-    pairs = read_pairs()
+    pairs = ordinary_pairs()
     by_reason = {reason: pair for pair, reason in pairs.items() if reason}
     working = [pair for pair, reason in pairs.items() if not reason]
     chosen = [*by_reason.values(), *working[len(working) // 4 :: len(working) // 4]]
     check(make_job("wide_dropless"), {pair: pairs[pair] for pair in chosen})
 
 
+def test_the_refusals_of_other_kinds_of_job(make_job):
+    model = make_job("llama").model
+    for pair, reason in read_pairs().items():
+        if reason and len(kinds := pair & JOBS.keys()) == 1:
+            flags = [*JOBS[next(iter(kinds))], *flags_for(pair - kinds)]
+            assert reason in partita("plan", model, "--batch", 8, *flags, status=2).stderr, pair
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("share", range(4))
 def test_every_pair(make_job, share):
-    check(make_job("wide_dropless"), dict(list(read_pairs().items())[share::4]))
+    check(make_job("wide_dropless"), dict(list(ordinary_pairs().items())[share::4]))

@@ -28,9 +28,9 @@ def write_perceptron(
         nodes.append(helper.make_node("MatMul", [value, name], [f"m{index}"], f"{prefix}{index}"))
         nodes.append(helper.make_node(activation, [f"m{index}"], [f"t{index}"]))
         value, offset = f"t{index}", offset + length
-    if centres_batch:
-        nodes.append(helper.make_node("ReduceMean", [value], ["mean"], axes=[0]))
-        nodes.append(helper.make_node("Sub", [value, "mean"], ["centred"]))
+        if centres_batch and index == 0:
+            nodes.append(helper.make_node("ReduceMean", [value], ["mean"], axes=[0]))
+            nodes.append(helper.make_node("Sub", [value, "mean"], [value := "centred"]))
     ports = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, width])]
         for name, width in (("x", widths[0]), (nodes[-1].output[0], widths[-1]))

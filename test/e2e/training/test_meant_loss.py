@@ -30,15 +30,13 @@ def losses(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "strategy"), [("Masked", "dp=2"), ("Total", "dp=2,micro-batch=1")]
+    ("name", "strategy"),
+    [("Masked", "dp=2"), ("Masked", "micro-batch=1"), ("Total", "dp=2,micro-batch=1")],
 )
 def test_the_models_own_loss_spans_the_batch(losses, tmp_path, name, strategy):
     model, wanted = losses
     program = compile_program(model, tmp_path, strategy, "--batch", 4, "--loss", f"output:{name}")
     assert program.train(tmp_path / "data", 1).metric("loss") == pytest.approx([wanted[name]])
-    assert "mixes samples" in refusal(
-        model, "--loss", "output:Masked", "--strategy", "micro-batch=2"
-    )
 
 
 def test_copies_of_a_fixed_batch_give_only_a_plain_mean(losses, tmp_path):

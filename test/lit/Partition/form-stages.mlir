@@ -30,6 +30,6 @@
 // Only its copy of the last block counts right answers.
 // RUN: partita-opt %t -form-stages="ranks=2 ends=2,4" | FileCheck %s -check-prefix=COUNTS --implicit-check-not="to @eval_sum"
 // COUNTS: func.func private @{{.*}}.evaluate(
-// COUNTS-COUNT-2: graph.accumulate %{{.*}} to @eval_sum
+// COUNTS-COUNT-3: graph.accumulate %{{.*}} to @eval_sum
 
 // SHORT: the stages must end at rising positions up to 4

@@ -9,6 +9,7 @@
 // CHECK-LABEL: func.func @model
 // CHECK: graph.cross_entropy "ab,a->a,a"
 // CHECK: graph.load @total
+// CHECK-NOT: across_samples
 // CHECK: graph.accumulate %{{.*}} to @loss_sum
 // CHECK-LABEL: func.func @evaluation
 // CHECK-NEXT: graph.finalize @loss_sum
