@@ -102,7 +102,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
   using namespace attr;
   return verifyAnnotation(op, given, axis, mesh, attr::sync, placements, repeated, task, guard,
                           offloaded, view, splits, partial, scattered, perReplica, perRank,
-                          onServer, push, pull, rows, spanned, keyCount);
+                          onServer, push, pull, rows, spanned, keyCount, onDisk, shares);
 }
 
 LogicalResult ScheduleOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -123,6 +123,11 @@ SmallVector<func::FuncOp> ScheduleOp::getRuns(const SymbolTable &symbols) {
       for (const FlatSymbolRefAttr name : row.getFunctions())
         runs.push_back(symbols.lookup<func::FuncOp>(name.getAttr()));
   return runs;
+}
+
+int64_t microBatchCountOf(ModuleOp module) {
+  const DenseI64ArrayAttr shares = attr::shares(module);
+  return shares ? *llvm::max_element(shares.asArrayRef()) : axisSize(module, microAxis);
 }
 
 SmallVector<ScheduleOp> schedulesOf(graph::EntryOp entry) {

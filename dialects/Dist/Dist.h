@@ -76,6 +76,10 @@ constexpr Annotation<D::TaskAttrHelper, FuncOp> task;
 constexpr Annotation<D::GuardAttrHelper, FuncOp> guard;
 /// A state that lies in the host's memory, or a function that the host runs on such states.
 constexpr Annotation<D::OffloadedAttrHelper, StateOp, FuncOp> offloaded;
+/// What is offloaded lies in a file.
+constexpr Annotation<D::OnDiskAttrHelper, ModuleOp> onDisk;
+/// How many of a step's micro-batches each replica takes, unless all take as many.
+constexpr Annotation<D::SharesAttrHelper, ModuleOp> shares;
 
 /// A state's shape before any split, and the splits since.
 constexpr Annotation<D::ViewAttrHelper, StateOp> view;
@@ -121,6 +125,8 @@ int64_t messagePiecesOf(mlir::Value result);
 
 /// 1 for an axis that the program is not split along.
 int64_t axisSize(mlir::ModuleOp module, llvm::StringRef axis);
+/// The most that a replica takes in a step.
+int64_t microBatchCountOf(mlir::ModuleOp module);
 /// Those of an entry, by pipeline rank.
 llvm::SmallVector<ScheduleOp> schedulesOf(graph::EntryOp entry);
 

@@ -28,7 +28,8 @@ def Dist_Dialect : Dialect {
       "mlir::DenseI64ArrayAttr":$view, "mlir::ArrayAttr":$splits, "mlir::ArrayAttr":$partial,
       "mlir::IntegerAttr":$scattered, "mlir::UnitAttr":$per_replica, "mlir::UnitAttr":$per_rank,
       "mlir::UnitAttr":$on_server, "mlir::StringAttr":$push, "mlir::StringAttr":$pull,
-      "mlir::FlatSymbolRefAttr":$rows, "mlir::ArrayAttr":$spanned, "mlir::IntegerAttr":$key_count);
+      "mlir::FlatSymbolRefAttr":$rows, "mlir::ArrayAttr":$spanned, "mlir::IntegerAttr":$key_count,
+      "mlir::UnitAttr":$on_disk, "mlir::DenseI64ArrayAttr":$shares);
 }
 
 //===----------------------------------------------------------------------===//

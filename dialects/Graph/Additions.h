@@ -9,7 +9,7 @@
 namespace partita::graph {
 
 /// These follow a weight's name. An adapter adds `scale * left * right` to the weight, seen as a
-/// matrix with the rows of its first axis.
+/// matrix with the rows of its first axis. A stack of matrices has stacks of factors.
 constexpr llvm::StringLiteral leftSuffix = "#lora_left";
 constexpr llvm::StringLiteral rightSuffix = "#lora_right";
 constexpr llvm::StringLiteral maskSuffix = "#mask";

@@ -89,6 +89,14 @@ bool isCausal(AttentionOp attention) {
   return attention.getKeyEnd() && followsPosition(attention.getKeyEnd(), 1);
 }
 
+bool isFixedWeight(StateOp state) {
+  if (state.getKind() == StateKind::Weight)
+    return mainEntryOf(state->getParentOp()).getKind() == EntryKind::Infer;
+  // A reference has to start out equal to the trained weight that it is taken from.
+  return state.getKind() == StateKind::Frozen && !state.getIsConstant() &&
+         state.getRole() != Role::Initial;
+}
+
 unsigned sampleRankOf(StateOp port) {
   if (port.getStoredShape().empty())
     return 0;

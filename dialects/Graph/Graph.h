@@ -10,7 +10,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/SymbolTable.h"
-#include "partita/runtime/Contract.h"
+#include "partita/runtime/Encoding.h"
 
 namespace partita::graph {
 using runtime::EntryKind;
@@ -57,6 +57,8 @@ constexpr Annotation<GraphDialect::ExactAttrHelper, mlir::arith::DivFOp> exact;
 /// A select whose whole cotangent goes to its last operand, whichever it chose.
 constexpr Annotation<GraphDialect::StraightThroughAttrHelper, mlir::arith::SelectOp>
     straightThrough;
+/// The sum of a weight, its first operand, and the product of its adapters.
+constexpr Annotation<GraphDialect::AdaptedAttrHelper, mlir::arith::AddFOp> adapted;
 /// On a select that passes on the computed indices which are within a dimension: its size.
 constexpr Annotation<GraphDialect::IndexCheckAttrHelper, mlir::arith::SelectOp> indexCheck;
 /// Where several updates take turns in a step: the one that an entry makes, that trains a weight,
@@ -107,6 +109,8 @@ inline bool holdsSamples(StateOp state) {
   return llvm::is_contained({StateKind::Input, StateKind::Output, StateKind::Cache},
                             state.getKind());
 }
+/// Whether it holds what a model has learned, and the program never changes that.
+bool isFixedWeight(StateOp state);
 /// How many leading dimensions of an input or output count samples: none for a batch of one, and
 /// two where a file's fixed batch is repeated.
 unsigned sampleRankOf(StateOp port);

@@ -24,7 +24,7 @@ def Graph_Dialect : Dialect {
   // `Graph.h` says what each means, and which ops may have it.
   let discardableAttrs = (ins "mlir::UnitAttr":$whole, "mlir::UnitAttr":$recomputed, "mlir::UnitAttr":$exact,
                               "mlir::UnitAttr":$straight_through, "mlir::IntegerAttr":$index_check,
-                              "mlir::IntegerAttr":$turn);
+                              "mlir::IntegerAttr":$turn, "mlir::UnitAttr":$adapted);
 }
 
 // A C++ value as an attribute, which the ops that have it take and give unwrapped.
@@ -50,6 +50,17 @@ def Graph_EntryKindAttr : Graph_ValueAttr<Graph_Dialect, "EntryKind", "entry_kin
 
 def Graph_RoleAttr : Graph_ValueAttr<Graph_Dialect, "Role", "role", Graph_Shared<"Role">> {
   let summary = "What a state means to a pass or to the runtime, such as `learning_rate` or `loss_sum`";
+}
+
+def Graph_EncodingAttr : AttrDef<Graph_Dialect, "Encoding"> {
+  let mnemonic = "encoding";
+  let summary = "That a state holds the codes or the scales of a weight, in blocks along a stored axis";
+  let parameters = (ins Graph_Shared<"Storage">:$format, "int":$axis, "int64_t":$block,
+                        DefaultValuedParameter<"bool", "false">:$scales);
+  let assemblyFormat = "`<` $format `along` $axis `by` $block (`scales` `=` $scales^)? `>`";
+  let extraClassDeclaration = [{
+    runtime::Encoding getValue() const { return {getFormat(), getAxis(), getBlock(), getScales()}; }
+  }];
 }
 
 def Graph_EquationParameter : AttrParameter<"::partita::graph::Equation", "", "const ::partita::graph::Equation &"> {

@@ -57,7 +57,7 @@ void GraphDialect::initialize() {
 
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute given) {
   using namespace attr;
-  return verifyAnnotation(op, given, whole, recomputed, exact, straightThrough, indexCheck, turn);
+  return verifyAnnotation(op, given, whole, recomputed, exact, straightThrough, indexCheck, turn, adapted);
 }
 
 mlir::Operation *GraphDialect::materializeConstant(mlir::OpBuilder &builder, mlir::Attribute value,

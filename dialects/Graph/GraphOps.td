@@ -66,6 +66,8 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
     | `fallback`, `non_negative`, `is_label`, `class_weights` | What the runtime must know of an input |
     | `index_limit` | What an input's indices lie below, or those that an accumulator counts should have |
     | `per_position` | That a cache's last dimension but one counts positions |
+    | `is_constant` | That it is part of the graph, like a table of angles, and was not learned |
+    | `encoding` | What it holds of a frozen weight, whose name it has before a `#` |
 
     ```mlir
     graph.state weight @qkv ["h.0.qkv", "h.1.qkv"] : tensor<48x3x4x12xf32> {shape = array<i64: 48, 144>}
@@ -80,7 +82,8 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
                        OptionalAttr<I64Attr>:$hyperparameter, OptionalAttr<DenseI64ArrayAttr>:$activation,
                        UnitAttr:$is_penalty, OptionalAttr<StrAttr>:$fallback, UnitAttr:$non_negative,
                        UnitAttr:$is_label, OptionalAttr<DenseF64ArrayAttr>:$class_weights,
-                       OptionalAttr<I64Attr>:$index_limit, UnitAttr:$per_position);
+                       OptionalAttr<I64Attr>:$index_limit, UnitAttr:$per_position,
+                       UnitAttr:$is_constant, OptionalAttr<Graph_EncodingAttr>:$encoding);
   let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "llvm::StringRef":$symbol, "StateKind":$kind,
                                  "mlir::ArrayAttr":$names, "mlir::RankedTensorType":$type)>];
@@ -92,6 +95,10 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
     int64_t getMemberCount() { return getNames().size(); }
     llvm::StringRef getMemberName(int64_t member = 0) {
       return llvm::cast<mlir::StringAttr>(getNames()[member]);
+    }
+    /// The same, but for an encoded weight that of the weight.
+    llvm::StringRef getWeightName(int64_t member = 0) {
+      return getEncoding() ? getMemberName(member).rsplit('#').first : getMemberName(member);
     }
     /// The member that an access means within a call for `instance`, unless it names one.
     int64_t getMemberFor(int64_t instance, std::optional<uint64_t> named = {}) {
@@ -213,6 +220,13 @@ def Graph_LogisticOp : Graph_Op<"logistic", [Pure, Elementwise, SameOperandsAndR
   let arguments = (ins Graph_FloatTensor:$input);
   let results = (outs Graph_FloatTensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
+def Graph_Nf4Op : Graph_Op<"nf4", [Pure, Elementwise]> {
+  let summary = "The level of QLoRA's NormalFloat that the low four bits name. Kernels take it as it is";
+  let arguments = (ins AnyTypeOf<[I8, StaticShapeTensorOf<[I8]>]>:$code);
+  let results = (outs AnyTypeOf<[F32, StaticShapeTensorOf<[F32]>]>:$result);
+  let assemblyFormat = "$code attr-dict `:` type($code) `->` type($result)";
 }
 
 def Graph_StopGradientOp : Graph_Op<"stop_gradient", [Pure, Elementwise, SameOperandsAndResultType]> {

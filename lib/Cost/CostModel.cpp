@@ -27,6 +27,22 @@ FunctionCost CostModel::functionCost(mlir::func::FuncOp function, int64_t pipeli
   return simulateRun(tracer.traceOf(function, pipelineRank), *topology);
 }
 
+std::vector<double> CostModel::secondsByReplica(mlir::func::FuncOp function) const {
+  std::vector<double> seconds;
+  const llvm::ArrayRef<Device> devices = unlikeReplicas();
+  for (const auto [replica, device] : llvm::enumerate(devices)) {
+    if (const size_t alike = llvm::find(devices, device) - devices.begin(); alike < replica) {
+      seconds.push_back(seconds[alike]);
+      continue;
+    }
+    const Topology own = topology->pacedBy(device);
+    seconds.push_back(simulateRun(Tracer(own).traceOf(function, 0), own).seconds());
+  }
+  return seconds;
+}
+
+llvm::ArrayRef<Device> CostModel::unlikeReplicas() const { return topology->unlikeReplicas(); }
+
 double CostModel::collectiveSeconds(exec::TransferKind kind, double bytes,
                                     llvm::ArrayRef<llvm::StringRef> axes,
                                     int64_t pipelineRank) const {

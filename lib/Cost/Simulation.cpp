@@ -94,7 +94,9 @@ private:
 /// One pipeline rank's way through its schedule table.
 class Player {
 public:
-  Player(dist::ScheduleOp schedule, const SymbolTable &symbols, Tracer &tracer, bool overlaps)
+  /// It leaves out the micro-batches past its `share`.
+  Player(dist::ScheduleOp schedule, const SymbolTable &symbols, Tracer &tracer, bool overlaps,
+         int64_t share)
       : clocks(overlaps) {
     DenseMap<Attribute, uint32_t> known;
     for (const dist::RowAttr row : schedule.getRows().getAsRange<dist::RowAttr>()) {
@@ -108,11 +110,14 @@ public:
                &tracer.traceOf(function, static_cast<int64_t>(schedule.getPipelineRank())),
                dist::taskOf(function) == runtime::Task::Epilogue});
         }
-        functions[entry->second].runs += row.getRepeat();
         period.push_back(entry->second);
       }
       for (int64_t repetition = 0; repetition < row.getRepeat(); ++repetition)
-        llvm::append_range(runs, period);
+        for (const uint32_t index : period)
+          if (functions[index].runs < share) {
+            ++functions[index].runs;
+            runs.push_back(index);
+          }
     }
   }
 
@@ -214,20 +219,37 @@ void append(Prediction &prediction, ArrayRef<Player> players) {
       timeline.push_back({run.function, run.microBatch, start + run.start, start + run.end});
   }
 }
-} // namespace
 
-Prediction simulateStep(ModuleOp scheduled, const Topology &topology) {
+Prediction simulateShare(ModuleOp scheduled, const Topology &topology, int64_t share) {
   const SymbolTable symbols(scheduled);
   Tracer tracer(topology);
   Prediction prediction;
   for (const graph::EntryOp entry : graph::stepEntriesOf(scheduled)) {
     std::vector<Player> players;
     for (const dist::ScheduleOp schedule : dist::schedulesOf(entry))
-      players.emplace_back(schedule, symbols, tracer, topology.hasGpus());
+      players.emplace_back(schedule, symbols, tracer, topology.hasGpus(), share);
     play(players);
     append(prediction, players);
   }
   return prediction;
+}
+} // namespace
+
+Prediction simulateStep(ModuleOp scheduled, const Topology &topology) {
+  const DenseI64ArrayAttr shares = dist::attr::shares(scheduled);
+  if (!shares || topology.unlikeReplicas().empty())
+    return simulateShare(scheduled, topology, INT64_MAX);
+  Prediction slowest;
+  SmallVector<std::pair<Device, int64_t>, 0> played;
+  for (const auto [device, share] : llvm::zip(topology.unlikeReplicas(), shares.asArrayRef())) {
+    if (llvm::is_contained(played, std::pair(device, share)))
+      continue;
+    played.emplace_back(device, share);
+    if (Prediction own = simulateShare(scheduled, topology.pacedBy(device), share);
+        own.stepSeconds > slowest.stepSeconds)
+      slowest = std::move(own);
+  }
+  return slowest;
 }
 
 FunctionCost simulateRun(const Trace &trace, const Topology &topology) {

@@ -20,7 +20,7 @@ Device weakerOf(const Device &a, const Device &b) {
   for (double Device::*rate :
        {&Device::fp32Flops, &Device::bf16Flops, &Device::fp8Flops, &Device::scalarOperations,
         &Device::memoryBandwidth, &Device::cacheBandwidth, &Device::hostBandwidth,
-        &Device::hostLinkBandwidth})
+        &Device::hostLinkBandwidth, &Device::diskBandwidth})
     weaker.*rate = std::min(a.*rate, b.*rate);
   const Device &smaller = b.usableBytes() < a.usableBytes() ? b : a;
   weaker.memoryBytes = smaller.memoryBytes;
@@ -87,14 +87,32 @@ Topology::Topology(const Cluster &cluster, const Mesh &mesh)
   }
   assert(std::ssize(nodes) >= mesh.pp * ranksPerPipelineRank && "a rank has no device");
 
-  for (const int64_t pipelineRank : seq(mesh.pp)) {
-    Device &device = devices.emplace_back(cluster.nodes[nodesOf(pipelineRank).front()].device);
-    for (const int64_t node : nodesOf(pipelineRank))
-      if (cluster.nodes[node].device != device)
-        device = weakerOf(device, cluster.nodes[node].device);
-    slowToWeakestOf(mesh.pp * ranksPerPipelineRank, device);
-  }
+  for (const int64_t pipelineRank : seq(mesh.pp))
+    slowToWeakestOf(mesh.pp * ranksPerPipelineRank,
+                    devices.emplace_back(weakestOn(nodesOf(pipelineRank))));
   findRepresentatives();
+
+  const Device &first = cluster.nodes[nodes.front()].device;
+  if (mesh.pp > 1 ||
+      all_of(nodesOf(0), [&](int64_t node) { return cluster.nodes[node].device == first; }))
+    return;
+  for (const int64_t size = ranksPerPipelineRank / mesh.dp; const int64_t replica : seq(mesh.dp))
+    slowToWeakestOf(ranksPerPipelineRank,
+                    replicas.emplace_back(weakestOn(nodesOf(0).slice(replica * size, size))));
+}
+
+Device Topology::weakestOn(ArrayRef<int64_t> places) const {
+  Device device = cluster.nodes[places.front()].device;
+  for (const int64_t node : places)
+    if (cluster.nodes[node].device != device)
+      device = weakerOf(device, cluster.nodes[node].device);
+  return device;
+}
+
+Topology Topology::pacedBy(const Device &device) const {
+  Topology paced = *this;
+  paced.devices = {device};
+  return paced;
 }
 
 void Topology::findRepresentatives() {
@@ -215,9 +233,9 @@ TransferCost Topology::permutation(const Route &route, double bytes, bool allLea
                                                bytes / std::min(route.link.bandwidth, network)));
 }
 
-TransferCost Topology::copy(double bytes, int64_t pipelineRank) const {
+TransferCost Topology::copy(double bytes, int64_t pipelineRank, bool usesDisk) const {
   const Device &device = deviceOf(pipelineRank);
-  const double bandwidth = device.isGpu ? device.hostLinkBandwidth : device.memoryBandwidth / 2;
+  const double bandwidth = usesDisk ? device.diskBandwidth : device.isGpu ? device.hostLinkBandwidth : device.memoryBandwidth / 2;
   return {.seconds = device.launchSeconds + bytes / bandwidth, .usesHost = true};
 }
 

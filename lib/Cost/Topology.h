@@ -24,13 +24,17 @@ public:
     return representatives[pipelineRank];
   }
 
+  [[nodiscard]] llvm::ArrayRef<Device> unlikeReplicas() const { return replicas; }
+  /// The same links, for a job without a pipeline that goes at the pace of this device.
+  [[nodiscard]] Topology pacedBy(const Device &device) const;
+
   /// Each group spans `axes` and all of `pipelineRanks`. The slowest group sets the time.
   [[nodiscard]] TransferCost collective(exec::TransferKind kind, double bytes,
                                         llvm::ArrayRef<llvm::StringRef> axes,
                                         llvm::ArrayRef<int64_t> pipelineRanks) const;
   [[nodiscard]] TransferCost message(double bytes, int64_t from, int64_t to) const;
-  /// Between a device and its host.
-  [[nodiscard]] TransferCost copy(double bytes, int64_t pipelineRank) const;
+  /// Between a device and its host's memory or disk.
+  [[nodiscard]] TransferCost copy(double bytes, int64_t pipelineRank, bool usesDisk) const;
 
 private:
   /// What the groups of a collective have in common, or the worst among them.
@@ -62,6 +66,7 @@ private:
   [[nodiscard]] const Route &routeOf(llvm::ArrayRef<llvm::StringRef> axes,
                                      llvm::ArrayRef<int64_t> pipelineRanks) const;
   static TransferCost permutation(const Route &route, double bytes, bool allLeave);
+  [[nodiscard]] Device weakestOn(llvm::ArrayRef<int64_t> places) const;
   void findRepresentatives();
 
   const Cluster &cluster;
@@ -73,6 +78,7 @@ private:
   /// By pipeline rank.
   std::vector<Device> devices;
   std::vector<int64_t> representatives;
+  std::vector<Device> replicas;
   mutable std::map<std::pair<uint64_t, std::vector<int64_t>>, Route> routes;
 };
 

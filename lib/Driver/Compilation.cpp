@@ -57,12 +57,25 @@ LogicalResult checkSparesModel(const model::Model &model, StringRef output) {
                         "\nchoose another name for the output"));
 }
 
+/// As in `q_proj,v_proj`. A comma may also be part of a name, or of a glob's set.
+std::vector<std::string> splitLists(ArrayRef<std::string> globs, const model::Model &model) {
+  std::vector<std::string> all;
+  for (const StringRef glob : globs)
+    if (glob.contains('[') || model.findInitializer(glob))
+      all.push_back(glob.str());
+    else
+      for (const StringRef item : llvm::split(glob, ','))
+        all.push_back(item.trim().str());
+  return all;
+}
+
 /// The job with what its adaptation implies for this model.
 llvm::Expected<Job> adapt(Job job, const model::Model &model) {
   // What no strategy can mend is refused before the import. Any method goes with two replicas.
   if (llvm::Error conflict = checkConflicts(job, {.dp = 2}))
     return conflict;
   Adaptation &adaptation = job.adaptation;
+  adaptation.lora = splitLists(adaptation.lora, model);
   if (!adaptation.lora.empty())
     job.freeze.emplace_back("*");
   if (job.untie && !job.freeze.empty() && !(adaptation.lora.empty() && adaptation.sparse.empty()))
@@ -87,8 +100,9 @@ llvm::Expected<Job> adapt(Job job, const model::Model &model) {
   return job;
 }
 
-/// What a plan records of an adaptation.
-std::string describeAdaptation(const Adaptation &adaptation) {
+/// What a plan records of an adaptation, and of how state is stored.
+std::string describeAdaptation(const Job &job) {
+  const Adaptation &adaptation = job.adaptation;
   SmallVector<std::string> flags;
   for (const auto &[flag, globs] : {std::pair("--lora ", &adaptation.lora),
                                     {"--sparse ", &adaptation.sparse},
@@ -97,6 +111,10 @@ std::string describeAdaptation(const Adaptation &adaptation) {
       flags.push_back(flag + glob);
   if (!adaptation.lora.empty())
     flags.push_back("--lora-rank " + std::to_string(adaptation.loraRank));
+  for (const auto &[flag, storage] : {std::pair("--frozen-precision ", job.frozenPrecision),
+                                      {"--optimizer-precision ", job.optimizerPrecision}})
+    if (storage != Storage::Fp32)
+      flags.push_back(std::string(flag) + enumName(storage));
   return llvm::join(flags, " ");
 }
 } // namespace
@@ -210,7 +228,7 @@ runtime::PlanSubject Compilation::describe() const {
                                    llvm::make_range(tensor.shape.begin(), tensor.shape.end())));
   const Job &job = options.job;
   return {llvm::utohexstr(llvm::xxh3_64bits(llvm::join(tensors, "\n")), /*LowerCase=*/true, 16),
-          describeAdaptation(job.adaptation),
+          describeAdaptation(job),
           job.batchSize,
           job.sizes,
           job.onlyGenerates() ? "generate" : lossName(job),
@@ -245,14 +263,14 @@ FailureOr<std::string> Compilation::sourceOf(const Realization &realization, Tar
   return emitSource(joined ? *joined : *realization.scheduled, target, all);
 }
 
-LogicalResult Compilation::writeWithWeights(const std::string &draft, const std::string &path,
+LogicalResult Compilation::writeWithWeights(const Realization &realization, const std::string &draft, const std::string &path,
                                             function_ref<llvm::Error()> writeProgram) const {
   if (failed(checkSparesModel(model, path)))
     return failure();
   const auto removeDraft = llvm::make_scope_exit([&] { (void)fs::remove(draft); });
   if (failed(writeWeights({{model, tensorsToWrite(model, imported.states, options.job)},
                            {teacher ? *teacher : model, referenceStates}},
-                          draft)) ||
+                          realization.scheduled.get(), draft)) ||
       failed(report(writeProgram())))
     return failure();
   return report(checkWrite(path, fs::rename(draft, path)));
@@ -264,7 +282,7 @@ LogicalResult Compilation::writeExecutable(const Realization &realization, Targe
   if (failed(source))
     return failure();
   const std::string weights = (path + weightsSuffix).str();
-  if (failed(writeWithWeights(weights + draftSuffix.str(), weights, [&] {
+  if (failed(writeWithWeights(realization, weights + draftSuffix.str(), weights, [&] {
         return buildExecutable(*source, target, path, hardwareFor(realization, options));
       })))
     return failure();
@@ -293,7 +311,7 @@ LogicalResult Compilation::writeSource(const Realization &realization, StringRef
   const std::string weights = (folder + "/" + name + weightsSuffix).str();
   const std::string beside =
       fs::is_directory(folder) ? weights : (folder.rtrim('/') + weightsSuffix).str();
-  return writeWithWeights(beside + draftSuffix.str(), weights, writeAll);
+  return writeWithWeights(realization, beside + draftSuffix.str(), weights, writeAll);
 }
 
 } // namespace partita::driver

@@ -98,6 +98,17 @@ void printLargest(const Largest &largest) {
                                 planned);
 }
 
+/// The elements of the trained weights, and those of the frozen ones.
+std::pair<int64_t, int64_t> countParameters(ModuleOp normalized) {
+  int64_t trained = 0, frozen = 0;
+  for (graph::StateOp state : normalized.getOps<graph::StateOp>())
+    if (state.getKind() == graph::StateKind::Weight)
+      trained += state.getTensorType().getNumElements();
+    else if (graph::isFixedWeight(state) && !state.getIsAdded())
+      frozen += state.getTensorType().getNumElements();
+  return {trained, frozen};
+}
+
 Status conclude(const Options &options, const Compilation &compilation, const Planned &planned,
                 const Largest *largest = nullptr) {
   const Realization &best = planned.outcome.best;
@@ -111,6 +122,11 @@ Status conclude(const Options &options, const Compilation &compilation, const Pl
   facts["batch"] = job.batchSize;
   facts["dims"] = std::move(sizes);
   facts["precision"] = runtime::enumName(job.precision);
+  const auto [trained, frozen] = countParameters(compilation.subject().normalized);
+  facts["trained_parameters"] = job.trains() ? trained : 0;
+  facts["parameters"] = trained + frozen;
+  if (job.trains() && !job.freeze.empty() && !options.json)
+    printNote(llvm::formatv("{0:N} of {1:N} parameters are trained", trained, trained + frozen));
   if (largest)
     facts["largest"] = largest->size;
   if (largest && !options.json)
@@ -136,7 +152,8 @@ Status conclude(const Options &options, const Compilation &compilation, const Pl
       formatBytes(best.excessBytes())));
   // A remedy takes further searches, which a script would not want to wait for.
   if (!options.json)
-    printNote(remedyFor(planned, compilation.subject()));
+    for (const std::string &remedy : remediesFor(planned, compilation.subject()))
+      printNote(remedy);
   if (!options.cluster && options.memoryBytes == 0)
     printNote("the ranks share this machine's memory; for others, give --cluster or --memory");
   return Status::DoesNotFit;

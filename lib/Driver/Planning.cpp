@@ -11,7 +11,6 @@ namespace partita::driver {
 
 namespace {
 constexpr int64_t assumedNodeSize = 8;
-constexpr int64_t mostDoublings = 4;
 
 /// What a CUDA program is planned for if no cluster of GPUs is given.
 std::string assumedGpuFor(const Job &job) {
@@ -89,30 +88,6 @@ llvm::Error checkSaved(const Options &options, const Plan &plan, const Request &
     return refusal(options.planFile + ": 'shard' splits a weight along tp, but tp is 1");
   return checkStrategy(plan.strategy, subject);
 }
-
-/// The plan that a quick search finds, if it fits.
-std::optional<Strategy> fittingStrategy(const Subject &subject, const Platform &platform,
-                                        Request request) {
-  request.isHasty = true;
-  if (errorToBool(checkRequest(request, subject, platform)))
-    return std::nullopt;
-  const ScopedDiagnosticHandler quiet(subject.normalized->getContext(),
-                                      [](Diagnostic &) { return success(); });
-  const FailureOr<Outcome> outcome = findPlan(subject, platform, request);
-  return succeeded(outcome) && outcome->best.fits() ? std::optional(outcome->best.plan.strategy)
-                                                    : std::nullopt;
-}
-
-Platform enlarged(Platform platform, int64_t factor) {
-  std::vector<Node> &nodes = platform.cluster.nodes;
-  if (platform.cluster.hasGpus())
-    for (const std::vector<Node> once = nodes; --factor > 0;)
-      llvm::append_range(nodes, once);
-  else
-    for (Node &node : nodes)
-      node.devices *= factor;
-  return platform;
-}
 } // namespace
 
 int64_t pinnedRanksOf(const Pins &pins) {
@@ -189,29 +164,6 @@ std::optional<double> secondsInBf16(const Planned &planned, const Subject &subje
                                       [](Diagnostic &) { return success(); });
   const FailureOr<Realization> real = realize(halved, planned.platform, planned.outcome.best.plan);
   return succeeded(real) ? std::optional(real->prediction.stepSeconds) : std::nullopt;
-}
-
-std::string remedyFor(const Planned &planned, const Subject &subject) {
-  const Realization &closest = planned.outcome.best;
-  const Memory &tightest = closest.tightest();
-  Request free{.ranks = planned.request.ranks};
-  if (!planned.request.pins.keys.empty() || planned.outcome.finalists.empty())
-    if (const std::optional<Strategy> other = fittingStrategy(subject, planned.platform, free))
-      return "another strategy fits: " + other->str();
-
-  // Sizes at which the states alone would overflow are not worth planning.
-  int64_t factor = 2;
-  while (planned.request.pins.keys.empty() &&
-         (tightest.weights + tightest.gradients + tightest.optimizer) / factor > tightest.limit)
-    factor *= 2;
-  for (int64_t doubling = 0; doubling < mostDoublings && factor * planned.request.ranks <= 4096;
-       ++doubling, factor *= 2) {
-    free.ranks = planned.request.ranks * factor;
-    if (const std::optional<Strategy> other =
-            fittingStrategy(subject, enlarged(planned.platform, factor), free))
-      return llvm::formatv("{0} such ranks would do: {1}", free.ranks, other->str());
-  }
-  return "more ranks did not help either; it needs more memory, or smaller samples";
 }
 
 } // namespace partita::driver

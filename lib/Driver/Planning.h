@@ -28,7 +28,7 @@ mlir::FailureOr<Planned> planJob(const Options &options, const Subject &subject,
 /// What a step of the same plan would take with `--precision bf16`, if GPUs run it in fp32.
 std::optional<double> secondsInBf16(const Planned &planned, const Subject &subject);
 
-/// What would make a job fit: another strategy, or more ranks. It has been planned, and does fit.
-std::string remedyFor(const Planned &planned, const Subject &subject);
+/// The smallest changes that would each make a job fit, as lines with their memory and time.
+std::vector<std::string> remediesFor(const Planned &planned, const Subject &subject);
 
 } // namespace partita::driver

@@ -53,8 +53,7 @@ std::string whyItLost(const Finalist &loser, const Finalist &winner) {
     return formatBytes(loser.excessBytes) + " too large";
   // These two are the allowances of the search's score.
   if (loser.stepSeconds < winner.stepSeconds * (1 - sameTime))
-    return loser.plan.strategy.offload != Offload::None &&
-                   winner.plan.strategy.offload == Offload::None
+    return loser.plan.strategy.offload && !winner.plan.strategy.offload
                ? "offload must gain 2%"
                : "too little for its memory";
   if (loser.stepSeconds < winner.stepSeconds * (1 + sameTime))
@@ -85,6 +84,9 @@ void printChoices(const Planned &planned, const Job &job, llvm::raw_ostream &out
   out << "cluster    " << planned.platform.cluster.description << "\n";
   out << llvm::formatv("ranks      {0}, each with {1} x {2} samples a step\n", strategy.rankCount(),
                        strategy.microBatchCount(job.batchSize), strategy.microBatchSize);
+  if (!plan.batchShares.empty())
+    out << llvm::formatv("shares     the replicas take {0} of those micro-batches\n",
+                         llvm::make_range(plan.batchShares.begin(), plan.batchShares.end()));
   out << "precision  " << runtime::enumName(job.precision) << "\n";
   if (job.sync.method != SyncMethod::Exact)
     out << "sync       " << describeSync(job.sync) << "\n";
@@ -145,6 +147,8 @@ void printMemory(const Realization &realization, const Job &job, llvm::raw_ostre
   out << "\n";
   if (tightest.host > 0)
     out << llvm::formatv("  and {0} of its host's\n", formatBytes(tightest.host));
+  if (tightest.disk > 0)
+    out << llvm::formatv("  and {0} on disk\n", formatBytes(tightest.disk));
   if (tightest.limit != Platform::unlimited)
     out << llvm::formatv("  {0} in {1}, by {2}\n", realization.fits() ? "fits" : "does not fit",
                          formatBytes(tightest.demand().second),
@@ -294,6 +298,7 @@ json::Object planReport(const Planned &planned, const Subject &subject) {
     json::Object kinds = objectOf(columnsOf(memory, subject.job));
     kinds["limit"] = memory.limit == Platform::unlimited ? json::Value(nullptr) : memory.limit;
     kinds["host"] = memory.host;
+    kinds["disk"] = memory.disk;
     ranks.push_back(std::move(kinds));
   }
   json::Object report = choicesToJson(best.plan);

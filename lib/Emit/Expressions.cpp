@@ -63,6 +63,7 @@ const char *patternOf(Operation *op) {
       .Case("math.powf", "math::pow({0}, {1})")
       .Case("math.roundeven", "math::roundEven({0})")
       .Case("math.isnan", "isNotANumber({0})")
+      .Case("graph.nf4", "nf4({0})")
       .Case("exec.uniform", "uniform({0})")
       .Default(nullptr);
 }
@@ -89,6 +90,8 @@ std::optional<std::string> expressionOf(Operation *op, ArrayRef<std::string> ope
   if (isa<arith::ExtFOp, arith::TruncFOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
           arith::SIToFPOp, arith::UIToFPOp, arith::FPToSIOp>(op))
     return conversion(op, operands[0]);
+  if (isa<arith::BitcastOp>(op))
+    return render("bitCast<{0}>({1})", computeType(op->getResult(0).getType()), operands[0]);
   if (isLibraryFunction(op))
     return render("math::{0}({1})", op->getName().stripDialect(), operands[0]);
   const char *pattern = patternOf(op);

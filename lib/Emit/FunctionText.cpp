@@ -109,7 +109,7 @@ private:
   }
 
   std::string coordinateAlong(StringRef axis) const {
-    return axis == dist::microAxis ? "step.microBatch"
+    return axis == dist::microAxis ? "step.round"
                                    : render("step.coordinates[{0}]", numbering.axisIndex(axis));
   }
 

@@ -30,7 +30,13 @@ std::optional<std::string> roleOf(StateOp state, const SymbolTable &symbols) {
 }
 
 /// The fields of a `Tensor` from `initial` on.
-std::string startOf(StateOp state) {
+std::string startOf(StateOp state, bool isConstant) {
+  if (const EncodingAttr encoding = state.getEncodingAttr())
+    return render("0, Initializer::Constant, 0, false, 0, {0}, {{Storage::{1}, {2}, {3}, {4}}",
+                  isConstant, enumerator(enumName(encoding.getFormat())), encoding.getAxis(),
+                  encoding.getBlock(), encoding.getScales());
+  if (isConstant)
+    return "0, Initializer::Constant, 0, false, 0, true";
   const auto fanIn = state.getFanInAttr();
   const bool isRandom = fanIn && !state.getInitialAttr();
   const std::string initial = state.getInitialAttr() ? literal(state.getInitialAttr()) : "0";
@@ -83,6 +89,7 @@ public:
     StateOp chosen = stateWith(module, Role::BestToken);
     const int64_t batchSize =
         ShapedType::getNumElements(chosen ? chosen.getStoredShape() : shape.take_front());
+    const DenseI64ArrayAttr shares = dist::attr::shares(module);
     const std::pair<StringRef, std::string> fields[] = {
         {"model", quoted(labels.model)},
         {"strategy", quoted(labels.strategy)},
@@ -107,7 +114,9 @@ public:
         {"classWeights", classWeightsOf(module)},
         {"sync", sync()},
         {"sequence", sequence()},
-        {"indexChecks", indexChecks()}};
+        {"indexChecks", indexChecks()},
+        {"shares", shares ? array("Index", shares.asArrayRef()) : "{}"},
+        {"offloadsToDisk", dist::attr::onDisk(module) ? "true" : "false"}};
     std::string text = arrays + "\nconst Program program{\n";
     for (const auto &[name, value] : fields)
       text += render(".{0} = {1},\n", name, value);
@@ -178,9 +187,7 @@ private:
       if (const std::optional<std::string> role = roleOf(state, numbering.symbols))
         rows.push_back(
             tensorRun(state, isPulled(state) ? "Copy" : *role, savedExtentOf(state, numbering),
-                      labels.constants.contains(state.getMemberName()) && role == "Frozen"
-                          ? "0, Initializer::Constant, 0, false, 0, true"
-                          : startOf(state)));
+startOf(state, labels.constants.contains(state.getWeightName()) && role == "Frozen")));
     return expanded("TensorRun", rows);
   }
 

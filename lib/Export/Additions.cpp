@@ -17,15 +17,17 @@ llvm::Error mergeAdapter(const Checkpoint &checkpoint, const std::string &weight
                                      {graph::scaleSuffix.str(), &scale}})
     if (llvm::Error error = checkpoint.readFloats(name).moveInto(*values))
       return error;
-  const size_t rank = checkpoint.additions.at(weight + graph::leftSuffix.str()).shape[1];
-  std::vector<float> row(right.size() / rank);
+  const Sizes shape = checkpoint.additions.at(weight + graph::leftSuffix.str()).shape;
+  const size_t rank = shape.back(), rows = shape.drop_back().back();
+  std::vector<float> row(right.size() / rank / (left.size() / rank / rows));
   const size_t rowBytes = row.size() * sizeof(float);
   for (const size_t i : llvm::seq(left.size() / rank)) {
     std::memcpy(row.data(), &floats[i * rowBytes], rowBytes);
     for (const size_t k : llvm::seq(rank)) {
       const float factor = scale[0] * left[i * rank + k];
+      const float *change = &right[(i / rows * rank + k) * row.size()];
       for (size_t j = 0; j < row.size(); ++j)
-        row[j] += factor * right[k * row.size() + j];
+        row[j] += factor * change[j];
     }
     std::memcpy(&floats[i * rowBytes], row.data(), rowBytes);
   }
@@ -58,8 +60,11 @@ bool suitsWeight(const Checkpoint &checkpoint, const std::string &addition, Size
     return shapeOf(addition) == shape && checkpoint.additions.at(addition).type == DataType::Bool;
   const Sizes left = shapeOf(weight + graph::leftSuffix.str());
   const Sizes right = shapeOf(weight + graph::rightSuffix.str());
-  return shape.size() > 1 && !right.empty() && right.drop_front() == shape.drop_front() &&
-         left == Sizes{shape[0], right[0]};
+  if (left.size() < 2 || left.size() > shape.size())
+    return false;
+  Shape wanted(shape);
+  wanted[left.size() - 2] = left.back();
+  return left.drop_back() == shape.take_front(left.size() - 1) && right == Sizes(wanted);
 }
 
 llvm::Error applyAdditions(const Checkpoint &checkpoint, const std::string &weight,

@@ -85,8 +85,10 @@ Tensor States::read(Weights::Reference reference) {
     return *constant;
 
   graph::StateOp &state = declared[&weight];
-  if (!state)
+  if (!state) {
     state = declare(weight.name, kindOf(weight, builder.training), weight.shape, element);
+    state.setIsConstant(weight.isConstant && !weight.trained);
+  }
   Tensor loaded = Tensor::of(builder.ir.load(state));
   if (constant)
     loaded.known = std::make_shared<std::vector<Number>>(constant->elements());

@@ -112,6 +112,7 @@ private:
     return state == next ||
            (state.getKind() == next.getKind() && state.getRole() == next.getRole() &&
             attr::turn(state) == attr::turn(next) &&
+            state.getEncodingAttr() == next.getEncodingAttr() &&
             state.getStoredShape() == next.getStoredShape() &&
             llvm::is_contained({StateKind::Weight, StateKind::Frozen, StateKind::Statistic},
                                state.getKind()));

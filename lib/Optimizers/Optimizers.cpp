@@ -103,7 +103,7 @@ Value changeLars(Update &u) {
 Value changeAdagrad(Update &u) {
   Builder &b = u.b;
   const Value gradient = decayedGradient(u);
-  const Value sum = u.advance("sum", [&](Value old) { return b.add(old, squared(b, gradient)); });
+  const Value sum = u.advance("sum", [&](Value old) { return b.add(old, squared(b, gradient)); }, Role::Variance);
   return b.multiply(b.divide(gradient, b.add(root(b, sum), u["eps"])), u["lr"]);
 }
 
@@ -112,9 +112,10 @@ void prepareRmsProp(Coefficients &c) { c["rest"] = c.b.subtract(1, c["alpha"]); 
 Value changeRmsProp(Update &u) {
   Builder &b = u.b;
   const Value gradient = decayedGradient(u);
-  const Value variance = u.advance("square_avg", [&](Value old) {
+  const auto next = [&](Value old) {
     return mix(b, old, u["alpha"], squared(b, gradient), u["rest"]);
-  });
+  };
+  const Value variance = u.advance("square_avg", next, Role::Variance);
   const Value direction = b.divide(gradient, b.add(root(b, variance), u["eps"]));
   return b.multiply(withMomentum(u, direction), u["lr"]);
 }

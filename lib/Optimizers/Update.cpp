@@ -1,7 +1,10 @@
 // All stores of a function come last, so that one kernel can read and write each state.
 #include "partita/Optimizers/Update.h"
 
+#include "Rounding.h"
+#include "dialects/Graph/Blocks.h"
 #include "dialects/Graph/Capture.h"
+#include "dialects/Graph/RandomSites.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -43,20 +46,57 @@ Value Update::gradient() { return b.multiply(load(inputs.gradient), (*this)["gra
 
 Value Update::decay() { return b.multiply((*this)["weight_decay"], scalar(inputs.decayScale)); }
 
-Value Update::advance(StateOp moment, Next next) {
+StateOp Update::declare(const Twine &name, RankedTensorType type, ArrayRef<int64_t> storedShape) {
+  StateOp moment =
+      Builder::declareFor(context.symbols, inputs.weight, name.str(), StateKind::Optimizer, type);
+  moment.setShape(storedShape);
   moment.setWeight(inputs.weight.getSymName());
-  const Value value = next(load(moment));
-  if (moment.getRole() != Role::Momentum || !context.exposesMomentum)
-    return stores.emplace_back(moment, value).second;
+  return moment;
+}
+
+Value Update::noise() {
+  return b.random(context.symbols, shapeOf(weight()), firstMomentSite - noiseCount++);
+}
+
+Value Update::advance(StateOp moment, Next next) {
+  const Value value = next(b.cast(load(moment), elementTypeOf(weight())));
+  if (moment.getRole() != Role::Momentum || !context.exposesMomentum) {
+    stores.emplace_back(moment, moment.getType() == value.getType() ? value
+                                                                    : roundToBf16(b, value, noise()));
+    return value;
+  }
   auto momentum = b.create<MomentumOp>(value);
   stores.emplace_back(moment, momentum.getStored());
   return momentum.getApplied();
 }
 
+Value Update::advanceInBlocks(StringRef name, Next next, int64_t block, bool isSquare) {
+  const RankedTensorType type = state().getTensorType();
+  Shape stored(state().getStoredShape());
+  const Blocks blocks(state(), stored.size() - 1, block);
+  const StateOp codes = declare(name + "#int8", type.clone(b.getI8Type()), stored);
+  stored.back() /= block;
+  const StateOp scales = declare(name + "#scales", type.clone(blocks.outerShape()), stored);
+  const auto spread = [&](Value each) { return b.reshape(blocks.spread(b, each), type.getShape()); };
+
+  const Levels levels{b, isSquare};
+  const Value value = next(b.multiply(levels.shareOf(load(codes)), spread(load(scales))));
+  const Value largest = b.reduce(
+      Combiner::Max, b.reshape(b.apply<math::AbsFOp>(value), blocks.shape), blocks.dimension);
+  const Value divisor = b.maximum(largest, b.splatLike(largest, std::numeric_limits<float>::min()));
+  stores.emplace_back(codes, levels.codeOf(b.divide(value, spread(divisor)), noise()));
+  stores.emplace_back(scales, largest);
+  return value;
+}
+
 Value Update::advance(StringRef name, Next next, std::optional<Role> role) {
-  StateOp moment = Builder::declareFor(context.symbols, inputs.weight, name, StateKind::Optimizer,
-                                       inputs.weight.getTensorType());
-  moment.setShape(inputs.weight.getStoredShape());
+  using enum runtime::Storage;
+  const RankedTensorType type = state().getTensorType();
+  const ArrayRef<int64_t> stored = state().getStoredShape();
+  const auto storage = stored.size() > 1 && type.getElementType().isF32() ? context.storage : Fp32;
+  if (const auto block = storage == Int8 ? blockSizeFor(stored.back()) : std::nullopt)
+    return advanceInBlocks(name, next, *block, role == Role::Variance);
+  StateOp moment = declare(name, storage == Fp32 ? type : type.clone(b.getBF16Type()), stored);
   moment.setRole(role);
   return advance(moment, next);
 }
@@ -65,12 +105,9 @@ Value Update::advance(StringRef name, unsigned without, Next next) {
   const RankedTensorType type = inputs.weight.getTensorType();
   const std::string all = firstLetters(type.getRank());
   const Shape kept = sizesOf(graph::without(all, lettersOf(without)), all, type.getShape());
-  StateOp moment = Builder::declareFor(context.symbols, inputs.weight, name, StateKind::Optimizer,
-                                       type.clone(kept));
   Shape stored(inputs.weight.getStoredShape());
   stored[without] = 1;
-  moment.setShape(stored);
-  return advance(moment, next);
+  return advance(declare(name, type.clone(kept), stored), next);
 }
 
 std::string Update::lettersOf(unsigned dimension) const {

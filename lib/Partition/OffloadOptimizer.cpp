@@ -81,7 +81,7 @@ private:
   /// masks.
   static bool hostComputes(Value value) {
     Operation *op = value.getDefiningOp();
-    if (isa<arith::ConstantOp, BroadcastOp, IotaOp, dist::CoordinateOp>(op))
+    if (isa<arith::ConstantOp, BroadcastOp, IotaOp, RandomOp, dist::CoordinateOp>(op))
       return true;
     return isElementwise(op) && (!isFloat(value) || rankOf(value) > 0);
   }

@@ -164,7 +164,7 @@ Pipeline &Pipeline::normalize(int64_t copies, ModuleOp reference) {
   if (!adaptation.quantize.empty())
     add(createQuantize({listOf(adaptation.quantize), listOf(adaptation.quantizableNodes)}));
   if (!adaptation.lora.empty())
-    add(createAddAdapters({listOf(adaptation.lora), adaptation.loraRank, adaptation.loraScale()}));
+    add(createAddAdapters({listOf(adaptation.lora), adaptation.loraRank, adaptation.loraScale(), adaptation.loraDropout}));
   // None of those changes the reference, which so is the base without its adapters.
   if (reference)
     add(std::make_unique<AttachReference>(reference,
@@ -184,6 +184,9 @@ Pipeline &Pipeline::prepareForward() {
     add(createSpreadExperts({plan.strategy.ep})).simplify();
   if (job.precision != Precision::Fp32)
     add(createLowerPrecision({job.precision, listOf(job.keepFp32)}));
+  // This comes last, since the passes above know a weight by its load.
+  if (job.frozenPrecision != Storage::Fp32)
+    simplify().add(createEncodeWeights({job.frozenPrecision}));
   return simplify();
 }
 
@@ -199,7 +202,7 @@ Pipeline &Pipeline::buildStep(int64_t stages) {
     add(createSplitUpdates());
   add(createCountStrayIndices());
   if (job.trains())
-    add(createDifferentiate(), createAddOptimizer({job.optimizer, job.precision, job.sync.method}));
+    add(createDifferentiate(), createAddOptimizer({job.optimizer, job.precision, job.sync.method, job.optimizerPrecision}));
   if (!job.adaptation.quantize.empty())
     add(createTrackRanges());
   if (job.precision != Precision::Fp32)
@@ -249,15 +252,18 @@ Pipeline &Pipeline::stage() {
   // A sync method edits the one epilogue, before each rank gets its part of that.
   if (std::unique_ptr<Pass> method = passBeforeStagesFor(job.sync))
     add(std::move(method)).observe("sync");
-  add(createFormStages({strategy.pp, listOf(plan.stageEnds), strategy.schedule}),
+  if (strategy.offload.movesWeights())
+    add(createOffloadStates({strategy.offload.disk}));
+  add(createFormStages({strategy.pp, listOf(plan.stageEnds), strategy.schedule, listOf(plan.batchShares)}),
       createChunkIntermediates(), createPipelineCollectives(),
       createAssignOwners({job.sync.trainsLocally()}), createScatterMessages(),
       createPrefetchWeights());
   if (job.sync.halves())
     add(createFp16AllReduce({job.sync.method == Sync::Bf16}));
-  if (strategy.offload != Offload::None)
-    add(strategy.offload == Offload::Optimizer ? createOffloadOptimizer()
-                                               : createOffloadActivations());
+  if (strategy.offload.optimizer)
+    add(createOffloadOptimizer());
+  if (strategy.offload.activations)
+    add(createOffloadActivations());
   return end(Phase::Stage).observe("partition");
 }
 
@@ -278,7 +284,7 @@ Pipeline &Pipeline::schedule(StringRef observedAs) {
       createDuplicateProducers());
   // Workspaces and moved waits change lifetimes, so the arena is laid out last.
   add(createFormKernels(), createFuseEpilogues(), createCastToFp8(), createWriteInPlace(),
-      createSelectImplementations(), createOverlapTransfers({plan.bucketBytes}),
+      createSelectImplementations(), createStreamStates(), createOverlapTransfers({plan.bucketBytes}),
       createBatchKernels(), createPlanArena());
   return add(createCheckOrder()).end(Phase::Schedule).observe(observedAs);
 }

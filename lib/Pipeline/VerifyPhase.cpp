@@ -69,7 +69,7 @@ const char *judgeEntry(EntryOp entry, Phase ended) {
 
 const char *judgeScheduled(Operation *op) {
   if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>) ||
-      (isOf(op, "graph") && !isa<EntryOp, StateOp>(op)))
+      (isOf(op, "graph") && !isa<EntryOp, StateOp, Nf4Op>(op)))
     return "has not been lowered to buffers";
   auto alloc = dyn_cast<exec::AllocOp>(op);
   return alloc && !alloc.getOffset() && !alloc->use_empty() ? "has no place in the arena" : nullptr;

@@ -37,6 +37,11 @@ void addMethods(std::vector<Feature> &all) {
                              {"--quantize", &Adaptation::quantize}})
     all.push_back(
         {flag, "", [globs](auto &job, auto &) { return !(job.adaptation.*globs).empty(); }});
+  all.push_back({"--frozen-precision", "",
+                 [](auto &job, auto &) { return job.frozenPrecision != Storage::Fp32; }});
+  for (const Storage storage : {Storage::Bf16, Storage::Int8})
+    all.push_back({"--optimizer-precision", enumName(storage),
+                   [storage](auto &job, auto &) { return job.optimizerPrecision == storage; }});
   all.push_back(
       {"--dim", "seq=A,B", [](auto &job, auto &) { return !job.shorterLengths.empty(); }});
   all.push_back({"--generate", "", [](auto &job, auto &) { return job.generates; }});
@@ -60,9 +65,8 @@ void addLayouts(std::vector<Feature> &all) {
                  }});
   all.push_back({"recompute", "",
                  [](auto &, auto &strategy) { return strategy.recompute != Recompute::None; }});
-  for (auto [name, kind] :
-       {std::pair("optimizer", Offload::Optimizer), {"activations", Offload::Activations}})
-    all.push_back({"offload=", name, [kind](auto &, auto &own) { return own.offload == kind; }});
+  for (auto [name, kind] : offloadKinds)
+    all.push_back({"offload=", name, [kind](auto &, auto &own) { return own.offload.*kind; }});
 }
 
 /// Each of `first` conflicts with each of `second`.
@@ -120,6 +124,17 @@ const std::vector<Conflict> &conflicts() {
       {optimizersWhere([](const Optimizer &each) { return each.needsNorms; }),
        {"offload=optimizer"},
        "the host makes one elementwise pass over a weight, and this optimizer needs norms"},
+      {syncs({"server", "async-server", "geo-server"}),
+       {"offload=weights", "offload=disk"},
+       "workers pull weights straight into the device's memory"},
+      {withFlag("--optimizer-precision", {"bf16", "int8"}), syncs({"dgc", "1bit-adam"}),
+       "the method keeps the errors of its own rounding in the moments"},
+      {{"--optimizer-precision int8"},
+       {"offload=optimizer"},
+       "the host makes one elementwise pass over a weight, and a block needs its largest element"},
+      {{"--frozen-precision"},
+       {"--sparse", "--quantize"},
+       "those start from a weight's own values, and export them"},
       {{"--quantize"},
        {"--precision fp8"},
        "fp8 would round the 8-bit levels again, to fewer bits: give --precision bf16"},

@@ -10,7 +10,7 @@ runtime::StoredPlan toStored(const Plan &plan) {
   for (const Recompute policy : plan.recomputeByLayer)
     policies.emplace_back(runtime::enumName(policy));
   return {plan.strategy.str(), plan.tensorAxes,  plan.stageEnds,         plan.nodeOrder, policies,
-          plan.shardPins,      plan.bucketBytes, plan.wholeGradientBytes};
+          plan.shardPins,      plan.bucketBytes, plan.wholeGradientBytes, plan.batchShares};
 }
 
 llvm::json::Object choicesToJson(const Plan &plan) {
@@ -31,7 +31,7 @@ llvm::Expected<Plan> readPlan(llvm::StringRef path, const runtime::PlanSubject &
         throw runtime::badInput("recompute_by_link has '" + name +
                                 "', which is not none, selective or full");
     return Plan{pins->values,     stored.tensorAxes, stored.stageEnds,   policies,
-                stored.shardPins, stored.nodeOrder,  stored.bucketBytes, stored.wholeGradientBytes};
+                stored.shardPins, stored.nodeOrder,  stored.bucketBytes, stored.wholeGradientBytes, stored.batchShares};
   });
 }
 

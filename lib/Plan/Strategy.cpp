@@ -31,6 +31,26 @@ void forEachKey(auto &strategy, const auto &visit) {
   visit("cp-method", strategy.cpMethod);
 }
 
+std::string spell(const Offload &offload) {
+  std::vector<llvm::StringRef> names;
+  for (const auto &[name, kind] : offloadKinds)
+    if (offload.*kind)
+      names.emplace_back(name);
+  return names.empty() ? "none" : llvm::join(names, "+");
+}
+
+std::string read(llvm::StringRef text, Offload &offload) {
+  for (const llvm::StringRef item : llvm::split(text, '+')) {
+    const auto *kind =
+        llvm::find_if(offloadKinds, [&](const auto &each) { return each.first == item.trim(); });
+    if (kind != offloadKinds.end())
+      offload.*kind->second = true;
+    else if (text != "none")
+      return "none, or any of " + spell({true, true, true, true});
+  }
+  return "";
+}
+
 /// Returns what the text should have been, or nothing.
 template <class Field>
 std::string read(llvm::StringRef text, Field &field, int64_t least = 1,
@@ -97,6 +117,8 @@ std::string Strategy::str() const {
   forEachKey(*this, [&]<class Field>(const std::string &name, Field field, auto...) {
     if constexpr (std::is_enum_v<Field>)
       items.push_back(name + "=" + runtime::enumName(field));
+    else if constexpr (std::is_same_v<Field, Offload>)
+      items.push_back(name + "=" + spell(field));
     else
       items.push_back(name + "=" + std::to_string(field));
   });

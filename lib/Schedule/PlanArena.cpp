@@ -181,7 +181,7 @@ private:
       const bool isStash = state.getKind() == StateKind::Stash;
       const int64_t bytes = slotBytes.at(state);
       const int64_t copies = isStash                      ? stashes.takeCopies(used.lookup(state))
-                             : graph::holdsSamples(state) ? dist::axisSize(module, dist::microAxis)
+                             : graph::holdsSamples(state) ? dist::microBatchCountOf(module)
                                                           : 1;
       int64_t &end = isOffloaded(state) ? hostEnd : deviceEnd;
       slots.push_back(b.getAttr<exec::SlotAttr>(FlatSymbolRefAttr::get(state), member, end, copies,

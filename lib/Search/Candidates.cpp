@@ -138,15 +138,21 @@ std::vector<Strategy> enumerate(const Request &request, const Subject &subject,
   varySchedule(all, request.pins, job);
   all.vary("offload", &Strategy::offload, [&](const Strategy &strategy) {
     // Groups spend memory to save time, and offload does the opposite.
-    const bool mayHelp = job.trains() && platform.cluster.hasGpus() && platform.limitsMemory() &&
-                         (strategy.zeroGroup == 0 || request.pins.has("zero-group"));
-    return mayHelp ? std::vector{Offload::None, Offload::Optimizer, Offload::Activations}
-                   : std::vector{Offload::None};
+    std::vector<Offload> kinds(1);
+    if (!platform.cluster.hasGpus() || !platform.limitsMemory() ||
+        (strategy.zeroGroup > 0 && !request.pins.has("zero-group")))
+      return kinds;
+    if (job.trains())
+      kinds.insert(kinds.end(), {{.optimizer = true}, {.activations = true}});
+    // Beyond a node, sharding the weights always beats a host's link. A disk is never assumed.
+    if (request.ranks <= platform.cluster.nodes.front().devices)
+      kinds.push_back({.optimizer = job.trains() && job.adaptation.lora.empty(), .weights = true});
+    return kinds;
   });
   all.keep([&](const Strategy &strategy) { return !hasConflict(job, strategy); });
   all.vary("recompute", &Strategy::recompute, [&](const Strategy &strategy) {
     // What is offloaded takes no memory, so only its time decides.
-    if (strategy.offload == Offload::Activations)
+    if (strategy.offload.activations)
       return std::vector{Recompute::None, Recompute::Full};
     return std::vector{job.trains() ? Recompute::Auto : Recompute::None};
   });

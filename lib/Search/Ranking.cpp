@@ -20,7 +20,7 @@ bool isSameCandidate(const Plan &a, const Plan &b) {
 
 Score Ranking::scoreOf(const Strategy &strategy, double seconds, double bytes,
                        double pressure) const {
-  seconds *= strategy.offload == Offload::None ? 1 : offloadPenalty;
+  seconds *= strategy.offload ? offloadPenalty : 1;
   // A blend of policies ends at the limit, give or take rounding.
   return {pressure > 1 + 1e-9 ? pressure : 0,
           seconds * std::pow(bytes, limitsMemory ? memoryExponentWithinLimit : memoryExponent)};

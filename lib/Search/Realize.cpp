@@ -1,8 +1,11 @@
 // Takes a plan through the real phases, filling in the choices that need the graph on the way.
 #include "Estimate/Estimator.h"
 #include "Servers.h"
+#include "Shares.h"
 #include "Steps.h"
 #include "partita/Cost/Inventory.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace partita::graph;
@@ -51,17 +54,40 @@ LogicalResult checkEdits(ModuleOp step, const Plan &plan, const Cluster &cluster
   return success();
 }
 
-/// On a CPU, what is offloaded takes the same memory as the rest.
+/// Checks the plan's shares of the batch, or chooses them if it has none.
+LogicalResult settleShares(ModuleOp sharded, const Job &job, const CostModel &costs, Plan &plan) {
+  std::vector<int64_t> &shares = plan.batchShares;
+  if (shares.empty() && costs.unlikeReplicas().empty())
+    return success();
+  const int64_t dp = plan.strategy.dp, each = plan.strategy.microBatchCount(job.batchSize);
+  if (!search::allowsShares(plan.strategy, job) || !search::allowsShares(sharded))
+    return shares.empty() ? success()
+                          : emitError(sharded.getLoc(),
+                                      "the plan's batch_shares need replicas that exchange nothing "
+                                      "but their summed gradients, and several micro-batches each");
+  if (shares.empty())
+    shares = search::dealShares(costs.secondsByReplica(bodyOf(SymbolTable(sharded))), each);
+  if (std::ssize(shares) != dp || std::ranges::min(shares) < 1 ||
+      std::ranges::max(shares) > dp * each || std::reduce(shares.begin(), shares.end()) != dp * each)
+    return emitError(sharded.getLoc()) << "the plan's batch_shares must be " << dp
+                                       << " numbers from 1 up, whose sum is " << dp * each;
+  if (llvm::all_equal(shares))
+    shares.clear();
+  return success();
+}
+
+/// On a CPU, what is offloaded takes the same memory as the rest, unless it goes to disk.
 Memory memoryOf(exec::ArenaOp arena, const SymbolTable &symbols, bool hasOwnMemory) {
   Memory memory{.live = static_cast<int64_t>(arena.getLiveBytes())};
-  (hasOwnMemory ? memory.host : memory.live) += static_cast<int64_t>(arena.getHostBytes());
+  const bool usesDisk = dist::attr::onDisk(symbols.getOp()) != nullptr;
+  (usesDisk ? memory.disk : hasOwnMemory ? memory.host : memory.live) += static_cast<int64_t>(arena.getHostBytes());
   memory.buffers = static_cast<int64_t>(arena.getTransferBytes());
   memory.activations =
       static_cast<int64_t>(arena.getBytes() - arena.getScratchOffset()) - memory.buffers;
   for (const exec::SlotAttr slot : arena.getSlots().getAsRange<exec::SlotAttr>()) {
     auto state = symbols.lookup<StateOp>(slot.getState().getAttr());
     const StateKind kind = state.getKind();
-    if (dist::attr::offloaded(state) && hasOwnMemory)
+    if (dist::attr::offloaded(state) && (hasOwnMemory || usesDisk))
       continue;
     int64_t &share =
         llvm::is_contained(
@@ -110,12 +136,13 @@ FailureOr<Realization> search::realize(Steps &steps, const Platform &platform, P
       return failure();
     plan.stageEnds = std::move(*ends);
   }
-  if (failed(Pipeline(job, plan, steps.observer).stage().schedule().run(*module)))
+  const CostModel costs = platform.costModelFor(plan);
+  if (failed(settleShares(*module, job, costs, plan)) ||
+      failed(Pipeline(job, plan, steps.observer).stage().schedule().run(*module)))
     return failure();
 
   const SymbolTable symbols(*module);
   std::vector<Memory> memory;
-  const CostModel costs = platform.costModelFor(plan);
   for (const exec::ArenaOp arena : module->getOps<exec::ArenaOp>()) {
     const Device &device = costs.deviceOf(std::ssize(memory));
     const int64_t limit =

@@ -124,7 +124,7 @@ llvm::Error checkStrategy(const Strategy &strategy, const Subject &subject) {
                       "it must divide dp, or be cp times a number that does{3}",
                       strategy.zeroGroup, strategy.dp, strategy.cp,
                       strategy.ep > 1 ? ", and take all of ep or none" : ""));
-  if (strategy.offload != Offload::None && !subject.job.trains())
+  if ((strategy.offload.optimizer || strategy.offload.activations) && !subject.job.trains())
     return refusal(
         "--strategy: inference has neither optimizer state nor saved activations to offload");
   if (strategy.chunks > 1 && strategy.pp > 1 && strategy.schedule != ScheduleKind::Interleaved)

@@ -14,7 +14,7 @@ double operationsOf(Operation *op) {
   return TypeSwitch<Operation *, double>(op)
       .Case<arith::ConstantOp>([](Operation *) { return 0; })
       .Case<arith::DivFOp, math::SqrtOp, math::RsqrtOp>([&](Operation *) { return division; })
-      .Case<math::ExpOp, graph::LogisticOp>([&](Operation *) { return exponential; })
+      .Case<math::ExpOp, graph::LogisticOp, graph::Nf4Op>([&](Operation *) { return exponential; })
       .Case<exec::UniformOp, graph::RandomOp>([&](Operation *) { return operationsPerDraw; })
       .Case<math::TanhOp, math::ErfOp, math::LogOp, math::PowFOp, math::SinOp, math::CosOp>(
           [&](Operation *) { return other; })

@@ -1,7 +1,10 @@
 // LoRA. An adapter is a path beside its layer where it can be, since that makes nothing of the
 // weight's size. Elsewhere it is added to the weight first.
 #include "LayerWeights.h"
+#include "dialects/Graph/RandomSites.h"
 #include "partita/Train/Passes.h"
+
+#include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 using namespace mlir;
 using namespace partita::graph;
@@ -14,11 +17,38 @@ namespace partita {
 namespace {
 struct Adapter {
   StateOp left, right, scale;
+  /// The weight's axis that `left` has too. A stack counts its matrices before that.
+  unsigned rows;
 };
 
-std::string findObstacle(const LayerWeight &weight) {
-  return StateOp(weight.state).getKind() == StateKind::Weight ? "is trained in full"
-                                                              : weight.findOtherUse().str();
+/// The letters of a layer's weight that it sums over, and those of its output features.
+std::pair<std::string, std::string> lettersOf(const Layer &layer) {
+  const Equation &equation = equationOf(layer.matmul);
+  std::string own = equation.operands[layer.side];
+  std::erase_if(own, [&](char name) { return sizeOf(layer.matmul, name) == 1; });
+  return {without(own, equation.results[0]), without(own, equation.operands[1 - layer.side])};
+}
+
+bool takesPathsBeside(const LayerWeight &weight) {
+  return llvm::all_of(weight.layers, [&](const Layer &layer) {
+    const ArrayRef<AxisUse> axes = ArrayRef(layer.axes).drop_front(weight.isStack());
+    const auto [summed, features] = lettersOf(layer);
+    return layer.isPlain && isa<ContractOp>(layer.matmul) && axes.size() == 2 &&
+           llvm::is_contained(axes, AxisUse{.isSummed = true}) &&
+           llvm::is_contained(axes, AxisUse{.isFeature = true}) && summed.size() == 1 &&
+           features.size() == 1;
+  });
+}
+
+std::string findObstacle(const LayerWeight &weight, bool drops) {
+  if (StateOp(weight.state).getKind() == StateKind::Weight)
+    return "is trained in full";
+  if (const auto &axes = weight.layers[0].axes;
+      weight.isStack() && (axes.size() != 3 || !axes[0].isShared))
+    return "is a stack of matrices that its first axis does not count";
+  if (drops && !takesPathsBeside(weight))
+    return "has its adapter added to itself, which leaves --lora-dropout no input to drop";
+  return weight.findOtherUse().str();
 }
 
 /// The factor that meets the activation is randomly initialised, and the other starts at zero.
@@ -29,11 +59,13 @@ Adapter declareAdapter(const LayerWeight &weight, int64_t rank, StateOp scale,
     return declareAddition(symbols, state.getLoc(), weight.name(), suffix, StateKind::Weight,
                            state.getTensorType().clone(shape));
   };
-  Shape shape(state.getStoredShape());
-  const int64_t rows = std::exchange(shape[0], rank);
-  const int64_t columns = ShapedType::getNumElements(ArrayRef(shape).drop_front());
-  const Adapter adapter{declare(leftSuffix, {rows, rank}), declare(rightSuffix, shape), scale};
-  const bool sumsRows = weight.layers[0].axes[0].isSummed;
+  const unsigned axis = weight.isStack() ? 1 : 0;
+  Shape left(state.getStoredShape().take_front(axis + 1)), right(state.getStoredShape());
+  left.push_back(rank);
+  const int64_t rows = std::exchange(right[axis], rank);
+  const int64_t columns = ShapedType::getNumElements(ArrayRef(right).drop_front(axis + 1));
+  const Adapter adapter{declare(leftSuffix, left), declare(rightSuffix, right), scale, axis};
+  const bool sumsRows = weight.layers[0].axes[axis].isSummed;
   StateOp first = sumsRows ? adapter.left : adapter.right;
   StateOp second = sumsRows ? adapter.right : adapter.left;
   first.setFanIn(sumsRows ? rows : columns);
@@ -43,46 +75,54 @@ Adapter declareAdapter(const LayerWeight &weight, int64_t rank, StateOp scale,
   return adapter;
 }
 
-bool isPlainMatrix(const Layer &layer) {
-  return layer.isPlain && isa<ContractOp>(layer.matmul) && layer.axes.size() == 2 &&
-         rankOf(layer.matmul->getOperand(layer.side)) == 2 &&
-         llvm::is_contained(layer.axes, AxisUse{.isSummed = true}) &&
-         llvm::is_contained(layer.axes, AxisUse{.isFeature = true});
+/// Takes a factor the way that the weight took to become `seen`. They differ in the size of `axis`,
+/// which follows along.
+Value seeAlike(Builder &b, Value seen, Value factor, unsigned &axis) {
+  Operation *op = seen.getDefiningOp();
+  if (isa<LoadOp>(op))
+    return factor;
+  SmallVector<Value> operands(op->getOperands());
+  operands[0] = seeAlike(b, operands[0], factor, axis);
+  const int64_t rank = shapeOf(operands[0])[axis];
+  const FactorRule rule = factorRuleOf(op);
+  axis = dimensionOf(rule.results[0], rule.operands[0][axis]).value();
+  Shape shape(shapeOf(seen));
+  shape[axis] = rank;
+  return mlir::clone(b, op, typeOf(seen).clone(shape), operands)->getResult(0);
 }
 
-void addBeside(const Layer &layer, const Adapter &adapter) {
+void addBeside(const Layer &layer, const Adapter &adapter, Value input) {
   const Equation &equation = equationOf(layer.matmul);
   const std::string &result = equation.results[0];
-  const std::string summed = without(equation.operands[layer.side], result);
-  const std::string features = common(equation.operands[layer.side], result);
-  const std::string rank(1, equation.freshLetter());
-  const std::string narrow = without(result, features) + rank;
-
   Value full = layer.matmul->getResult(0);
   Builder b = Builder::after(full);
-  const bool sumsRows = layer.axes[0].isSummed;
-  const auto through = [&](bool isLeft, const std::string &own, Value x, const std::string &from,
-                           const std::string &to) {
-    const Value factor = b.load(isLeft ? adapter.left : adapter.right);
-    return b.contract(Equation{{from, isLeft ? own + rank : rank + own}, {to}}, x, factor);
+  const auto through = [&](bool isLeft, Value x, const std::string &letters) {
+    unsigned rank = adapter.rows + (isLeft ? 1 : 0);
+    const Value factor = seeAlike(b, layer.matmul->getOperand(layer.side),
+                                  b.load(isLeft ? adapter.left : adapter.right), rank);
+    return b.contract(Equation{{letters, equation.operands[layer.side]}, {result}}, x, factor);
   };
-  Value path = through(sumsRows, summed, layer.matmul->getOperand(1 - layer.side),
-                       equation.operands[1 - layer.side], narrow);
+  // The rank stands for the features in the first product, and is summed over in the second.
+  const bool sumsRows = layer.axes[adapter.rows].isSummed;
+  const auto [summed, features] = lettersOf(layer);
+  std::string narrow = result;
+  std::ranges::replace(narrow, features[0], summed[0]);
+  Value path = through(sumsRows, input, equation.operands[1 - layer.side]);
   path = b.multiply(path, b.load(adapter.scale));
-  path = through(!sumsRows, features, path, narrow, result);
-  const Value sum = b.add(full, path);
+  const Value sum = b.add(full, through(!sumsRows, path, narrow));
   full.replaceAllUsesExcept(sum, sum.getDefiningOp());
 }
 
 void addToWeight(Value weight, const Adapter &adapter) {
   Builder b = Builder::after(weight);
   const std::string all = firstLetters(rankOf(weight));
-  const std::string rank(1, letter(all.size()));
+  std::string right = all;
+  right[adapter.rows] = letter(all.size());
   Value left = b.load(adapter.left);
   left = b.multiply(left, b.load(adapter.scale));
-  const Value change = b.contract(Equation{{all[0] + rank, rank + all.substr(1)}, {all}}, left,
-                                  b.load(adapter.right));
-  const Value sum = b.add(weight, change);
+  const Equation product{{all.substr(0, adapter.rows + 1) + right[adapter.rows], right}, {all}};
+  const Value sum = b.add(weight, b.contract(product, left, b.load(adapter.right)));
+  graph::attr::adapted.set(sum.getDefiningOp());
   weight.replaceAllUsesExcept(sum, sum.getDefiningOp());
 }
 
@@ -90,7 +130,7 @@ struct AddAdapters : impl::AddAdaptersBase<AddAdapters> {
   using Base::Base;
 
   void runOnOperation() override {
-    const auto chosen = chooseWeights(getOperation(), "--lora", *weights, findObstacle);
+    const auto chosen = chooseWeights(getOperation(), "--lora", *weights, [&](const LayerWeight &each) { return findObstacle(each, dropout > 0); });
     if (failed(chosen))
       return signalPassFailure();
     SymbolTable symbols(getOperation());
@@ -98,14 +138,19 @@ struct AddAdapters : impl::AddAdaptersBase<AddAdapters> {
     StateOp factor = declareAddition(symbols, getOperation().getLoc(), "", scaleSuffix,
                                      StateKind::Frozen, RankedTensorType::get({}, b.getF32Type()));
     factor.setInitialAttr(b.getF64FloatAttr(scale));
+    int64_t site = firstAdapterSite;
     for (const LayerWeight &weight : *chosen) {
       const Adapter adapter = declareAdapter(weight, rank, factor, symbols);
-      if (llvm::all_of(weight.layers, isPlainMatrix))
-        for (const Layer &layer : weight.layers)
-          addBeside(layer, adapter);
-      else
+      if (!takesPathsBeside(weight)) {
         for (LoadOp load : weight.loads)
           addToWeight(load, adapter);
+        continue;
+      }
+      for (const Layer &layer : weight.layers) {
+        const Value input = layer.matmul->getOperand(1 - layer.side);
+        addBeside(layer, adapter,
+                  Builder::before(layer.matmul).dropout(symbols, input, dropout, site--));
+      }
     }
   }
 };

@@ -30,7 +30,7 @@ func::FuncOp declareEpilogue(EntryOp entry, SymbolTable &symbols) {
 class EpilogueBuilder {
 public:
   EpilogueBuilder(EntryOp entry, SymbolTable &symbols, const Optimizer &optimizer,
-                  Precision precision, SyncMethod method)
+                  Precision precision, SyncMethod method, Storage moments)
       : module(entry->getParentOfType<ModuleOp>()), symbols(symbols), optimizer(optimizer),
         sync{method}, turn(attr::turn(entry)),
         epilogue(Builder::atEnd(declareEpilogue(entry, symbols))), hidden(symbols),
@@ -38,6 +38,7 @@ public:
         gradients(own(gradientsOf(module))), statistics(statesOf(module, StateKind::Statistic)) {
     epilogue.setLoc(NameLoc::get(epilogue.getStringAttr("optimizer")));
     context.exposesMomentum = sync.compresses();
+    context.storage = moments;
     if (precision != Precision::Fp32)
       context.half =
           precision == Precision::Fp16 ? Type(epilogue.getF16Type()) : epilogue.getBF16Type();
@@ -252,7 +253,7 @@ struct AddOptimizer : impl::AddOptimizerBase<AddOptimizer> {
     for (EntryOp entry : stepEntriesOf(module)) {
       if (entry.getKind() == EntryKind::Survey)
         continue;
-      EpilogueBuilder(entry, symbols, *found, precision, sync).build();
+      EpilogueBuilder(entry, symbols, *found, precision, sync, moments).build();
       entry.setOptimizer(optimizer);
     }
   }

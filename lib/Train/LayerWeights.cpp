@@ -1,6 +1,7 @@
 // Follows each matmul's operands back to a load, and carries the use of each axis along.
 #include "LayerWeights.h"
 
+#include "partita/Plan/Job.h"
 #include "partita/runtime/Glob.h"
 
 using namespace mlir;
@@ -16,11 +17,16 @@ AxisUses usesAtMatmul(Operation *matmul, unsigned side) {
   AxisUses uses;
   for (auto [name, size] : llvm::zip(equation.operands[side], shapeOf(matmul->getOperand(side)))) {
     const bool isKept = has(equation.results[0], name);
-    const bool isShared = isKept && has(equation.operands[1 - side], name);
-    uses.push_back(size == 1 ? AxisUse() : AxisUse{!isKept, isKept && !isShared, isShared});
+    const bool isMet = has(equation.operands[side == 0 ? 1 : 0], name);
+    const bool isShared = isKept ? isMet : !isMet && isa<GroupedContractOp>(matmul);
+    uses.push_back(size == 1 ? AxisUse()
+                             : AxisUse{!isKept && !isShared, isKept && !isShared, isShared});
   }
   return uses;
 }
+
+/// Whether the op picks matrices from a stack, as a router does.
+bool picksMatrices(Operation *op) { return isa<GatherOp>(op) && rankOf(op->getOperand(0)) > 2; }
 
 AxisUses usesBeforeView(Operation *view, ArrayRef<AxisUse> after) {
   const Value input = view->getOperand(0);
@@ -39,13 +45,17 @@ AxisUses usesBeforeView(Operation *view, ArrayRef<AxisUse> after) {
   // A slice gives the factor that it cuts a new letter.
   const std::string renamed = without(to, from);
   for (auto [use, name] : llvm::zip(before, from))
-    if (has(to, name) || !renamed.empty())
+    if (!has(to, name) && picksMatrices(view))
+      use.isShared = true;
+    else if (has(to, name) || !renamed.empty())
       use = after[to.find(has(to, name) ? name : renamed[0])];
   return before;
 }
 
-/// The value that the op has masked or quantised, if that is what it does.
+/// The value that the op has rounded, adapted or masked, if that is what it does.
 Value unchangedOperandOf(Operation *op, const SymbolTable &symbols) {
+  if (isa<arith::TruncFOp, arith::ExtFOp>(op) || graph::attr::adapted(op))
+    return op->getOperand(0);
   auto select = dyn_cast<arith::SelectOp>(op);
   if (!select)
     return {};
@@ -66,10 +76,12 @@ std::optional<Layer> traceLayer(Operation *matmul, unsigned side, const SymbolTa
       layer.load = load;
       return layer;
     }
-    if (isView(op))
+    const bool moves = isView(op) || picksMatrices(op);
+    if (moves)
       layer.axes = usesBeforeView(op, layer.axes);
-    const Value source = isView(op) ? op->getOperand(0) : unchangedOperandOf(op, symbols);
-    layer.isPlain &= isView(op) && bytesOf(source.getType()) == bytesOf(value.getType());
+    const Value source = moves ? op->getOperand(0) : unchangedOperandOf(op, symbols);
+    layer.isPlain &=
+        picksMatrices(op) || (moves && bytesOf(source.getType()) == bytesOf(value.getType()));
     value = source;
   }
   return std::nullopt;
@@ -79,6 +91,28 @@ bool isStoredMatrix(StateOp state) {
   return (state.getKind() == StateKind::Weight || state.getKind() == StateKind::Frozen) &&
          state.getTensorType().getRank() > 1 && !state.getIsAdded();
 }
+
+/// As PEFT's `target_modules` name a weight: by the end of its layer's name.
+bool namesLayer(StringRef pattern, StringRef weight) {
+  weight.consume_back(".weight");
+  return weight.consume_back(pattern) && (weight.empty() || weight.ends_with("."));
+}
+
+bool isLinear(const LayerWeight &weight, const Layer &head) {
+  return StateOp(weight.state).getKind() == StateKind::Frozen &&
+         !StateOp(weight.state).getIsConstant() && llvm::all_of(weight.layers, [&](Layer layer) {
+           return isa<ContractOp>(layer.matmul) && layer.matmul != head.matmul;
+         });
+}
+
+const Layer &lastLayerOf(ArrayRef<LayerWeight> weights) {
+  const Layer *last = &weights.front().layers.front();
+  for (const LayerWeight &weight : weights)
+    if (last->matmul->isBeforeInBlock(weight.layers.back().matmul))
+      last = &weight.layers.back();
+  return *last;
+}
+} // namespace
 
 SmallVector<LayerWeight> findLayerWeights(ModuleOp module) {
   const SymbolTable symbols(module);
@@ -97,27 +131,21 @@ SmallVector<LayerWeight> findLayerWeights(ModuleOp module) {
     if (llvm::none_of(op.getOperands(), [&](Value value) { return data.contains(value); }))
       continue;
     data.insert_range(op.getResults());
-    if (!isa<ContractOp, ConvolutionOp>(op))
-      continue;
-    const unsigned side = data.contains(op.getOperand(0)) ? 1 : 0;
-    if (const std::optional<Layer> layer = traceLayer(&op, side, symbols))
-      if (auto *weight = weights.find(stateOf(layer->load, symbols)); weight != weights.end())
-        weight->second.layers.push_back(*layer);
+    for (const unsigned side : llvm::seq(isMatmul(&op) ? op.getNumOperands() : 0))
+      if (const std::optional<Layer> layer = traceLayer(&op, side, symbols))
+        if (auto *weight = weights.find(stateOf(layer->load, symbols)); weight != weights.end())
+          weight->second.layers.push_back(*layer);
   }
-  return llvm::to_vector(llvm::make_second_range(weights));
+  return llvm::filter_to_vector(llvm::make_second_range(weights),
+                                [](const LayerWeight &weight) { return !weight.layers.empty(); });
 }
 
-/// What keeps every method from a weight.
-StringRef findCommonObstacle(const LayerWeight &weight) {
-  if (!elementTypeOf(LoadOp(weight.loads[0])).isF32())
-    return "is not computed with in float32";
-  const auto isStack = [](const Layer &layer) {
-    return isa<ContractOp>(layer.matmul) &&
+bool LayerWeight::isStack() const {
+  return llvm::any_of(layers, [](const Layer &layer) {
+    return !isa<ConvolutionOp>(layer.matmul) &&
            llvm::is_contained(layer.axes, AxisUse{.isShared = true});
-  };
-  return llvm::any_of(weight.layers, isStack) ? "is a stack of matrices, as experts are" : "";
+  });
 }
-} // namespace
 
 StringRef LayerWeight::name() const { return StateOp(state).getMemberName(); }
 
@@ -133,17 +161,25 @@ FailureOr<SmallVector<LayerWeight>> chooseWeights(ModuleOp module, StringRef fla
                                                   ArrayRef<std::string> globs,
                                                   ObstacleFinder findObstacle) {
   SmallVector<LayerWeight> weights = findLayerWeights(module);
-  llvm::erase_if(weights, [](const LayerWeight &weight) { return weight.layers.empty(); });
+  const bool isLora = flag == "--lora";
+  const auto matches = [&](const std::string &glob, const LayerWeight &weight) {
+    if (isLora && glob == allLinear)
+      return isLinear(weight, lastLayerOf(weights));
+    return runtime::matches(glob, weight.name().str().c_str()) ||
+           (isLora && namesLayer(glob, weight.name()));
+  };
   DenseSet<Operation *> chosen;
   for (const std::string &glob : globs) {
     const std::string given = (flag + " '" + glob + "' ").str();
     SmallVector<std::string> leftOut;
     bool takesAny = false;
     for (const LayerWeight &weight : weights) {
-      if (!runtime::matches(glob, weight.name().str().c_str()))
+      if (!matches(glob, weight))
         continue;
-      const StringRef common = findCommonObstacle(weight);
-      const std::string obstacle = common.empty() ? findObstacle(weight) : common.str();
+      const std::string obstacle =
+          !elementTypeOf(LoadOp(weight.loads[0])).isF32() ? "is not computed with in float32"
+          : weight.isStack() && !isLora                   ? "is a stack of matrices, as experts are"
+                                                          : findObstacle(weight);
       takesAny |= obstacle.empty();
       if (obstacle.empty())
         chosen.insert(weight.state);

@@ -72,6 +72,13 @@ void markLayers(ModuleOp module, ArrayRef<Operation *> ops) {
       markForFp8(op);
 }
 
+/// With no update to keep its last bits for, a table needs none beyond the half type's.
+bool isFixedEmbedding(Operation *op, const SymbolTable &symbols) {
+  auto table = isa<GatherOp>(op) ? op->getOperand(0).getDefiningOp<LoadOp>() : nullptr;
+  return table && rankOf(table) > 1 && elementTypeOf(table).isF32() &&
+         isFixedWeight(stateOf(table, symbols));
+}
+
 bool isData(StateOp state) {
   if (state.getKind() == StateKind::Frozen)
     return state.getTensorType().getRank() > 1;
@@ -86,7 +93,7 @@ struct LowerPrecision : impl::LowerPrecisionBase<LowerPrecision> {
   void runOnOperation() override {
     // Tables that are computed from positions and a vector, such as rotary angles, need every bit.
     const SymbolTable symbols(getOperation());
-    SmallVector<Operation *> ops;
+    SmallVector<Operation *> ops, lookups;
     DenseSet<Value> fromData;
     getOperation().walk([&](Operation *op) {
       const bool loadsData = isa<LoadOp>(op) && isData(stateOf(op, symbols));
@@ -96,6 +103,8 @@ struct LowerPrecision : impl::LowerPrecisionBase<LowerPrecision> {
       fromData.insert_range(op->getResults());
       if (isHeavy(op) && elementTypeOf(op->getResult(0)).isF32())
         ops.push_back(op);
+      else if (isFixedEmbedding(op, symbols))
+        lookups.push_back(op);
     });
     const SmallVector<Operation *> all = ops;
     for (const std::string &glob : keep) {
@@ -114,7 +123,7 @@ struct LowerPrecision : impl::LowerPrecisionBase<LowerPrecision> {
     if (precision == Precision::Fp8)
       markLayers(getOperation(), ops);
     includeSums(half, ops);
-    for (Operation *op : ops)
+    for (Operation *op : llvm::concat<Operation *>(ops, lookups))
       computeIn(half, op);
   }
 };

@@ -65,6 +65,7 @@ ExitStatus runJob(const Program &program, const GpuTarget *gpus, const Options &
   World world(program, options.timeoutSeconds);
   if (gpus)
     gpus->settings = options.gpu;
+  std::unique_ptr<OffloadFile> file;
   // The device outlives the handlers below, because its destructor may wait for other ranks.
   std::unique_ptr<Device> device;
   try {
@@ -73,7 +74,13 @@ ExitStatus runJob(const Program &program, const GpuTarget *gpus, const Options &
       releaseStopSignals();
       return testItself(world, program, gpus, *device);
     }
-    Arena arena(*device, program, world.coordinates()[0]);
+    const int pipelineRank = world.coordinates()[0];
+    together(world, "the disk to be claimed", [&] {
+      if (const Index bytes = program.arenas[pipelineRank].hostBytes;
+          program.offloadsToDisk && bytes > 0)
+        file = std::make_unique<OffloadFile>(options.offloadFolder, bytes);
+    });
+    Arena arena(*device, program, pipelineRank, file.get());
     Trace trace(program, options, world);
     const RunningJob job{program, options, world, arena, trace};
     if (program.optimizer)

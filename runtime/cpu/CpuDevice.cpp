@@ -21,6 +21,7 @@ public:
 
   std::byte *allocateArena(Index bytes) override { return arena.emplace(bytes).data(); }
   std::byte *allocateHostArena(Index bytes) override { return hostArena.emplace(bytes).data(); }
+  void offloadTo(const OffloadFile &file) override { transfers.offloadTo(file); }
   [[nodiscard]] bool sharesHostMemory() const override { return true; }
 
   void upload(void *target, const void *source, Index bytes) override {

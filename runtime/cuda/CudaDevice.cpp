@@ -46,6 +46,8 @@ public:
     return hostArena.get();
   }
 
+  void offloadTo(const OffloadFile &file) override { offloader.disk.emplace(file); }
+
   [[nodiscard]] bool sharesHostMemory() const override { return false; }
 
   void upload(void *target, const void *source, Index bytes) override {
@@ -74,6 +76,8 @@ public:
   void synchronize() override {
     recorder.endStep();
     queue.drain();
+    if (offloader.disk)
+      offloader.disk->rethrow();
     stagedBytes = 0;
     started.clear();
     for (std::deque<Index> &channel : channels)

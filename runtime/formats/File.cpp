@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,16 +32,25 @@ Error writeFailure(const std::string &path) {
   return failure(cannot("write", path), isFull ? "make room and run the same command again" : "");
 }
 
-int flagsOf(File::Mode mode) {
+int openAs(File::Mode mode, const std::string &path) {
   using enum File::Mode;
-  return mode == Read ? O_RDONLY
-                      : O_RDWR | (mode == Update ? 0 : O_CREAT) | (mode == Replace ? O_TRUNC : 0);
+  if (mode == Temporary) {
+    std::string name = path + "/.partita-XXXXXX";
+    const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
+    if (descriptor >= 0)
+      ::unlink(name.c_str());
+    return descriptor;
+  }
+  const int flags =
+      mode == Read ? O_RDONLY
+                   : O_RDWR | (mode == Update ? 0 : O_CREAT) | (mode == Replace ? O_TRUNC : 0);
+  return ::open(path.c_str(), flags | O_CLOEXEC, 0666);
 }
 
 } // namespace
 
 File::File(std::string path, Mode mode)
-    : name(std::move(path)), descriptor(::open(name.c_str(), flagsOf(mode) | O_CLOEXEC, 0666)) {
+    : name(std::move(path)), descriptor(openAs(mode, name)) {
   if (descriptor < 0)
     throw mode == Mode::Read ? badInput(cannot("open", name)) : writeFailure(name);
 }
@@ -116,6 +126,13 @@ void File::reserve(Index bytes) const {
   if (::fallocate(descriptor, 0, 0, bytes) != 0 && (errno == ENOSPC || errno == EDQUOT))
     throw writeFailure(name);
   truncate(bytes);
+}
+
+std::byte *File::map(Index bytes) const {
+  void *start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (start == MAP_FAILED)
+    throw failure(cannot("map", name));
+  return static_cast<std::byte *>(start);
 }
 
 void File::sync() const {

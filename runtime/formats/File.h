@@ -1,4 +1,4 @@
-// Files read and written by offset, never mapped, so that they add nothing to a rank's memory.
+// Files read and written by offset, so that they add nothing to a rank's memory.
 #pragma once
 
 #include "partita/runtime/Types.h"
@@ -12,7 +12,8 @@ namespace partita::runtime {
 /// Every failure throws an `Error` that names the file.
 class File {
 public:
-  enum class Mode : std::uint8_t { Read, Update, UpdateOrCreate, Replace };
+  /// A temporary file has no name, and lies in the folder that `path` gives.
+  enum class Mode : std::uint8_t { Read, Update, UpdateOrCreate, Replace, Temporary };
 
   File(std::string path, Mode mode);
   ~File();
@@ -45,6 +46,8 @@ public:
   void truncate(Index bytes) const;
   /// Grows the file, and claims its blocks where the file system can: a full disk shows at once.
   void reserve(Index bytes) const;
+  /// Gives its first bytes addresses, until `munmap`.
+  [[nodiscard]] std::byte *map(Index bytes) const;
   /// Returns when the contents would survive a power cut. Works on folders too.
   void sync() const;
   /// Lets other machines see what was overwritten, which asks less of a disk than `sync`.

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <filesystem>
+#include <set>
 
 namespace partita::runtime {
 namespace {
@@ -108,6 +110,25 @@ Safetensors readSafetensors(const std::string &path) {
     throw notSafetensors(path, std::string("its header is malformed: ") + error.what());
   }
   return result;
+}
+
+Safetensors readShardedSafetensors(const std::string &indexPath) {
+  const File index(indexPath, File::Mode::Read);
+  std::set<std::filesystem::path> shards;
+  try {
+    const Json listing = Json::parse(index.readText(0, std::min(index.size(), longestHeader)));
+    for (const Json &shard : listing.at("weight_map"))
+      shards.insert(shard.get<std::string>());
+  } catch (const Json::exception &error) {
+    throw badInput(indexPath + ": not an index of safetensors files: " + error.what());
+  }
+  Safetensors all{.path = indexPath, .tensors = {}, .metadata = {}};
+  for (const std::filesystem::path &shard : shards) {
+    if (shard != shard.filename())
+      throw badInput(indexPath + ": '" + shard.string() + "' is not a file beside it");
+    all.tensors.merge(readSafetensors(std::filesystem::path(indexPath).replace_filename(shard)).tensors);
+  }
+  return all;
 }
 
 SafetensorsLayout SafetensorsLayout::ofFormat(const std::string &format,

@@ -19,6 +19,8 @@ struct Safetensors {
 };
 
 Safetensors readSafetensors(const std::string &path);
+/// The tensors of all files that an index such as model.safetensors.index.json lists.
+Safetensors readShardedSafetensors(const std::string &indexPath);
 
 /// Where each tensor of a new file lies. One rank creates the file, and any may then write
 /// elements.

@@ -49,6 +49,8 @@ Index StoredTensor::checkExtent() const {
 }
 
 void StoredTensor::read(Index first, Index count, std::byte *target) const {
+  if (compute)
+    return compute(first, count, target);
   const Index width = bytesOf(type);
   if (isColumnMajor)
     for (Index element = 0; element < count; ++element)

@@ -4,6 +4,7 @@
 #include "formats/Elements.h"
 #include "formats/File.h"
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -26,6 +27,8 @@ struct StoredTensor {
   bool isBigEndian = false;
   /// Whether messages should call the first dimension samples.
   bool holdsSamples = false;
+  /// Takes the place of `read` for a tensor that is worked out from another.
+  std::function<void(Index first, Index count, std::byte *target)> compute = {};
 
   /// Throws unless the shape is valid and the file is long enough. Returns the size in bytes.
   Index checkExtent() const;

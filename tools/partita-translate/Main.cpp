@@ -55,7 +55,7 @@ OwningOpRef<Operation *> importOnnx(llvm::SourceMgr &sources, MLIRContext *conte
     return nullptr;
   FailureOr<ImportedModel> imported = importModel(*file, *job);
   if (failed(imported) ||
-      (!weights.empty() && failed(writeWeights({{*file, imported->states}}, weights))))
+      (!weights.empty() && failed(writeWeights({{*file, imported->states}}, *imported->module, weights))))
     return nullptr;
   return imported->module.release().getOperation();
 }

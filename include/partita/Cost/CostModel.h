@@ -77,6 +77,12 @@ public:
   /// fusion is estimated, collectives block, and finalizes cost nothing. It is not cached.
   [[nodiscard]] FunctionCost functionCost(mlir::func::FuncOp function, int64_t pipelineRank) const;
 
+  /// One run of a function on each of `unlikeReplicas`.
+  [[nodiscard]] std::vector<double> secondsByReplica(mlir::func::FuncOp function) const;
+  /// The weakest of each figure among each replica's devices. Empty if all are alike, or if there is
+  /// a pipeline.
+  [[nodiscard]] llvm::ArrayRef<Device> unlikeReplicas() const;
+
   /// A collective along `axes`, while all the other groups of the pipeline rank run theirs too.
   /// `bytes` is its larger side: a gathered result, or what is reduced.
   [[nodiscard]] double collectiveSeconds(exec::TransferKind kind, double bytes,

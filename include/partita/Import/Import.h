@@ -73,7 +73,8 @@ struct WeightsOf {
   std::vector<StoredTensor> states;
 };
 
-/// Writes the safetensors file `path`, all at once.
-mlir::LogicalResult writeWeights(llvm::ArrayRef<WeightsOf> models, llvm::StringRef path);
+/// Writes the safetensors file `path`, all at once, with the weights encoded as `program` has them.
+mlir::LogicalResult writeWeights(llvm::ArrayRef<WeightsOf> models, mlir::ModuleOp program,
+                                 llvm::StringRef path);
 
 } // namespace partita

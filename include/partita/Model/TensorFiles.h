@@ -12,7 +12,7 @@ runtime::StoredType storedTypeOf(DataType type);
 struct TensorToWrite {
   std::string name;
   DataType type;
-  Sizes shape;
+  Shape shape;
   /// Gives its bytes, so that only one tensor need be in memory at a time.
   std::function<llvm::Error(llvm::raw_ostream &)> write;
 };

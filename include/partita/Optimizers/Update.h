@@ -26,6 +26,8 @@ struct UpdateContext {
   mlir::Type half;
   /// Whether a sync method will compress the momentum.
   bool exposesMomentum = false;
+  /// Of the moments of matrices.
+  runtime::Storage storage = runtime::Storage::Fp32;
   llvm::MapVector<mlir::Type, mlir::func::FuncOp> matrixFunctions;
 };
 
@@ -72,13 +74,19 @@ public:
 private:
   Value load(graph::StateOp state);
   Value scalar(graph::StateOp state);
+  graph::StateOp declare(const llvm::Twine &name, mlir::RankedTensorType type,
+                         llvm::ArrayRef<int64_t> storedShape);
   Value advance(graph::StateOp moment, Next next);
+  Value advanceInBlocks(llvm::StringRef name, Next next, int64_t block, bool isSquare);
+  /// Uniform numbers of the weight's shape, which no other moment has.
+  Value noise();
   void begin(llvm::StringRef verb);
   void end();
 
   UpdateContext &context;
   UpdateInputs inputs;
   llvm::SmallVector<mlir::func::FuncOp> functions;
+  int64_t noiseCount = 0;
   /// Of the function in hand.
   llvm::DenseMap<mlir::Operation *, Value> loaded;
   llvm::SmallVector<std::pair<graph::StateOp, Value>> stores;

@@ -116,7 +116,8 @@ def FormStages : PartitionPass<"form-stages"> {
   let options = [
     Option<"ranks", "ranks", "int64_t", "1", "The number of pipeline ranks">,
     ListOption<"ends", "ends", "int64_t", "One past the last layer of each stage. By default each rank gets as many">,
-    Option<"schedule", "schedule", "ScheduleKind", "ScheduleKind::OneForwardOneBackward", "The schedule", "EnumValues<ScheduleKind>()">];
+    Option<"schedule", "schedule", "ScheduleKind", "ScheduleKind::OneForwardOneBackward", "The schedule", "EnumValues<ScheduleKind>()">,
+    ListOption<"shares", "shares", "int64_t", "The micro-batches of each replica, if they differ. Tables are for the most">];
 }
 
 def AssignOwners : PartitionPass<"assign-owners"> {
@@ -140,6 +141,12 @@ def ScatterMessages : PartitionPass<"scatter-messages"> {
 
 def PrefetchWeights : PartitionPass<"prefetch-weights"> {
   let summary = "Gathers a block's sharded weights in its caller, ahead of the block before it";
+}
+
+def OffloadStates : PartitionPass<"offload-states"> {
+  let summary = "Marks the weights that lie outside the device's memory, for `stream-states`";
+  let description = [{ Vectors stay, since they are small and many. }];
+  let options = [Option<"toDisk", "to-disk", "bool", "false", "Gradients and moments go too, and all to a file">];
 }
 
 def OffloadOptimizer : PartitionPass<"offload-optimizer"> {

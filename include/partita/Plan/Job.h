@@ -3,6 +3,7 @@
 
 #include "partita/Plan/EnumValues.h"
 #include "partita/Plan/Sync.h"
+#include "partita/runtime/Encoding.h"
 
 #include <array>
 #include <cstdint>
@@ -33,12 +34,18 @@ enum class Precision : uint8_t { Fp32, Bf16, Fp16, Fp8 };
 template <>
 inline constexpr std::array runtime::enumNames<Precision>{"fp32", "bf16", "fp16", "fp8"};
 
+using runtime::Storage;
+
+/// In the place of a glob of `--lora`: the weights of all layers but the head.
+inline constexpr const char *allLinear = "all-linear";
+
 /// How training changes the model. Each method takes globs of weight names.
 struct Adaptation {
   std::vector<std::string> lora, sparse, quantize;
   int64_t loraRank = 8;
   /// Adapters are scaled by alpha / rank. 0 stands for the rank.
   double loraAlpha = 0;
+  double loraDropout = 0;
   /// The nodes that an export could quantise, which the driver finds in the model.
   std::vector<std::string> quantizableNodes;
 
@@ -91,6 +98,7 @@ struct Job {
   std::string optimizer = "adamw";
   Sync sync;
   Precision precision = Precision::Fp32;
+  Storage frozenPrecision = Storage::Fp32, optimizerPrecision = Storage::Fp32;
   /// Globs of node names that stay in fp32 under a lower precision.
   std::vector<std::string> keepFp32;
   /// Globs of initializer names that override what is trained.

@@ -12,7 +12,6 @@ namespace partita {
 
 enum class ScheduleKind : uint8_t { GPipe, OneForwardOneBackward, Interleaved, ZeroBubble };
 enum class Recompute : uint8_t { None, Selective, Full, Auto };
-enum class Offload : uint8_t { None, Optimizer, Activations };
 enum class AttentionKind : uint8_t { Fused, Plain };
 enum class ContextMethod : uint8_t { AllGather, Ring, Ulysses };
 
@@ -20,10 +19,24 @@ namespace runtime {
 template <>
 inline constexpr std::array enumNames<ScheduleKind>{"gpipe", "1f1b", "interleaved", "zero-bubble"};
 template <> inline constexpr std::array enumNames<Recompute>{"none", "selective", "full", "auto"};
-template <> inline constexpr std::array enumNames<Offload>{"none", "optimizer", "activations"};
 template <> inline constexpr std::array enumNames<AttentionKind>{"fused", "plain"};
 template <> inline constexpr std::array enumNames<ContextMethod>{"all-gather", "ring", "ulysses"};
 } // namespace runtime
+
+/// What leaves the device's memory.
+struct Offload {
+  bool optimizer = false, activations = false, weights = false;
+  /// Weights, gradients and moments all do, and all that leaves goes to a file.
+  bool disk = false;
+
+  [[nodiscard]] bool movesWeights() const { return weights || disk; }
+  explicit operator bool() const { return *this != Offload(); }
+  auto operator<=>(const Offload &) const = default;
+};
+inline constexpr std::array offloadKinds{std::pair("optimizer", &Offload::optimizer),
+                                         std::pair("activations", &Offload::activations),
+                                         std::pair("weights", &Offload::weights),
+                                         std::pair("disk", &Offload::disk)};
 
 /// The keys of `--strategy`.
 struct Strategy {
@@ -36,7 +49,7 @@ struct Strategy {
   /// Stages per rank, if the schedule is interleaved.
   int64_t chunks = 1;
   Recompute recompute = Recompute::None;
-  Offload offload = Offload::None;
+  Offload offload = {};
   AttentionKind attention = AttentionKind::Fused;
   /// How many of the `dp` x `cp` ranks share one copy of what ZeRO shards. 0 stands for all.
   int64_t zeroGroup = 0;
@@ -103,6 +116,8 @@ struct Plan {
   /// From ZeRO 2 on, a rank still sums so many bytes of gradients whole, to reduce them once a
   /// step.
   int64_t wholeGradientBytes = 0;
+  /// How many of a step's micro-batches each replica takes. Empty if all take as many.
+  std::vector<int64_t> batchShares;
 };
 
 /// An error whose first line says what is wrong, and whose further lines say what to do.

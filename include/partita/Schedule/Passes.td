@@ -87,6 +87,14 @@ def BatchKernels : SchedulePass<"batch-kernels"> {
   let description = [{ The update of all weights is then one launch, and their gradients' norm two. }];
 }
 
+def StreamStates : SchedulePass<"stream-states"> {
+  let summary = "Copies offloaded states in one call ahead of their use, and back behind it";
+  let description = [{
+    A block takes such states as arguments. Its caller copies them into temporaries while the call
+    before runs, and copies those that it writes back while the call after does.
+  }];
+}
+
 def OverlapTransfers : SchedulePass<"overlap-transfers"> {
   let summary = "Moves each wait to the first use of what it waits for, and fills gradient buckets";
   let options = [Option<"bucketBytes", "bucket-bytes", "int64_t", "0", "The size at which a bucket is sent">];

@@ -32,6 +32,8 @@ struct Memory {
   int64_t limit = Platform::unlimited;
   /// What a GPU has offloaded, which is no part of the total.
   int64_t host = 0, hostLimit = Platform::unlimited;
+  /// The same for what lies in a file.
+  int64_t disk = 0;
 
   [[nodiscard]] int64_t total() const {
     return weights + gradients + optimizer + activations + cache + buffers;

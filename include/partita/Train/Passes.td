@@ -89,11 +89,13 @@ def AddAdapters : TrainPass<"add-adapters"> {
   let description = [{
     `x W` becomes `x W + (x left) scale right`. A filter, or a weight that is masked or quantised,
     becomes `W + scale left right` before any of that. So this runs after `sparsify` and `quantize`.
+    Each matrix of a stack of experts has factors of its own.
   }];
   let options = [
     ListOption<"weights", "weights", "std::string", "Globs of weight names">,
     Option<"rank", "rank", "int64_t", "8", "The size that the two factors share">,
-    Option<"scale", "scale", "double", "1", "What their product is multiplied by">];
+    Option<"scale", "scale", "double", "1", "What their product is multiplied by">,
+    Option<"dropout", "dropout", "double", "0", "The share of an adapter's input that training drops">];
 }
 
 def TrackRanges : TrainPass<"track-ranges"> {
@@ -129,6 +131,7 @@ def SummarizeActivations : TrainPass<"summarize-activations"> {
 def LowerPrecision : TrainPass<"lower-precision"> {
   let summary = "Runs contractions and attention in a half type, and everything else in `f32`";
   let description = [{
+    An embedding table that is not trained is read in that type too.
     Under `fp8` the half type is `bf16`, and each layer's matmul also gets `exec.fp8`, the types of
     its operands. `differentiate` hands that on, and `cast-to-fp8` carries it out on each rank's pieces.
   }];
@@ -137,6 +140,25 @@ def LowerPrecision : TrainPass<"lower-precision"> {
       clEnumValN(Precision::Bf16, "bf16", ""), clEnumValN(Precision::Fp16, "fp16", ""),
       clEnumValN(Precision::Fp8, "fp8", ""))}]>,
     ListOption<"keep", "keep", "std::string", "Globs of node names that stay in f32">];
+}
+
+def EncodeWeights : TrainPass<"encode-weights"> {
+  let summary = "Stores the frozen weights of matmuls in fewer bits, and expands each where it is used";
+  let description = [{
+    A weight becomes a state of codes and one of scales. Its blocks lie along the axis that the matmul
+    sums over, in the weight's stored shape, so no plan changes them. The expansion is ordinary
+    elementwise work: shardings pass through it, and the backward pass repeats it.
+
+    ```mlir
+    %w = graph.load @w : tensor<128x32xf32>
+    // becomes
+    %codes = graph.load @w.int8 : tensor<2x64x32xi8>
+    %scales = graph.load @w.scales : tensor<2x32xf32>
+    ...
+    %w = graph.reshape %product : tensor<2x64x32xf32> -> tensor<128x32xf32>
+    ```
+  }];
+  let options = [Option<"storage", "storage", "Storage", "Storage::Nf4", "How they are stored", "EnumValues<Storage>()">];
 }
 
 def Differentiate : TrainPass<"differentiate"> {
@@ -170,7 +192,8 @@ def AddOptimizer : TrainPass<"add-optimizer"> {
   let options = [
     Option<"optimizer", "optimizer", "std::string", "\"adamw\"", "The optimizer, as `partita --optimizer` takes it">,
     Option<"precision", "precision", "Precision", "Precision::Fp32", "The type of matmuls in an update", "EnumValues<Precision>()">,
-    Option<"sync", "sync", "SyncMethod", "SyncMethod::Exact", "The method that will compress the momentum", "EnumValues<SyncMethod>()">];
+    Option<"sync", "sync", "SyncMethod", "SyncMethod::Exact", "The method that will compress the momentum", "EnumValues<SyncMethod>()">,
+    Option<"moments", "moments", "Storage", "Storage::Fp32", "How the moments of matrices are stored", "EnumValues<Storage>()">];
 }
 
 def CacheCasts : TrainPass<"cache-casts"> {

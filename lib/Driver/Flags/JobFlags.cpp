@@ -100,7 +100,11 @@ void bindSizes(Job &job, const std::vector<std::string> &bindings) {
 }
 
 void addAdaptationFlags(CLI::App &app, Adaptation &adaptation) {
-  addList(app, "--lora", adaptation.lora, "Weights that get adapters, while all others are frozen")
+  addList(app, "--lora", adaptation.lora,
+          "Weights that get adapters, while all others are frozen: a glob, names of layers as in "
+          "q_proj,v_proj, or by default all layers but the head")
+      ->type_size(0, 1)
+      ->default_str(allLinear)
       ->needs("--loss");
   app.add_option("--lora-rank", adaptation.loraRank, "The adapters' rank. Default 8")
       ->transform(count())
@@ -113,6 +117,15 @@ void addAdaptationFlags(CLI::App &app, Adaptation &adaptation) {
   };
   app.add_option_function<std::string>("--lora-alpha", parseAlpha,
                                        "Adapters are scaled by alpha / rank. Default: the rank")
+      ->needs("--lora")
+      ->type_name("NUMBER");
+  const auto parseDropout = [&adaptation](const std::string &text) {
+    double &ratio = adaptation.loraDropout;
+    if (llvm::StringRef(text).getAsDouble(ratio) || std::isnan(ratio) || ratio < 0 || ratio >= 1)
+      throw CLI::ValidationError("--lora-dropout", "'" + text + "' is not from 0 to below 1");
+  };
+  app.add_option_function<std::string>("--lora-dropout", parseDropout,
+                                       "The share of an adapter's input that is dropped. Default 0")
       ->needs("--lora")
       ->type_name("NUMBER");
   addList(app, "--sparse", adaptation.sparse, "Weights to prune to two of every four")
@@ -150,6 +163,12 @@ void addJobFlags(CLI::App &app, Options &options) {
   addSyncFlags(app, job.sync);
   addChoice(app, "--precision", job.precision, namesOf<Precision>(), "The type of contractions");
   addList(app, "--keep-fp32", job.keepFp32, "Nodes that stay in fp32 under a lower precision");
+  Names<Storage> storages = namesOf<Storage>();
+  addChoice(app, "--frozen-precision", job.frozenPrecision, storages,
+            "How the frozen weights of matmuls are stored");
+  storages.pop_back();
+  addChoice(app, "--optimizer-precision", job.optimizerPrecision, storages,
+            "How moments are stored");
   addAdaptationFlags(app, job.adaptation);
 
   const auto parsePins = [&options](const std::string &text) {

@@ -30,8 +30,10 @@ FailureOr<WeightPins> WeightPins::find(ModuleOp module, ArrayRef<std::string> pi
     if (!pin)
       return emitError(module.getLoc(), toString(pin.takeError()));
     for (StateOp state : module.getOps<StateOp>()) {
-      const auto names = state.getNames().getAsValueRange<StringAttr>();
-      const auto name = llvm::find_if(names, [&](StringRef each) { return pin->matches(each); });
+      const auto names = llvm::map_to_vector(llvm::seq(state.getMemberCount()), [&](int64_t member) {
+        return state.getWeightName(member);
+      });
+      const auto *name = llvm::find_if(names, [&](StringRef each) { return pin->matches(each); });
       if (name == names.end() ||
           (state.getKind() != StateKind::Weight && state.getKind() != StateKind::Frozen))
         continue;
@@ -45,10 +47,11 @@ FailureOr<WeightPins> WeightPins::find(ModuleOp module, ArrayRef<std::string> pi
                         << "', or of the same weight in another layer of its block";
     }
   }
+  const SymbolTable symbols(module);
   for (StateOp state : module.getOps<StateOp>())
-    if (state.getWeight() && found.byState.contains(state.getWeightAttr().getAttr()))
-      found.byState.try_emplace(state.getSymNameAttr(),
-                                found.byState.lookup(state.getWeightAttr().getAttr()));
+    if (StateOp weight = state.getWeight() ? symbols.lookup<StateOp>(*state.getWeight()) : nullptr;
+        weight && found.of(weight) && weight.getStoredShape() == state.getStoredShape())
+      found.byState.try_emplace(state.getSymNameAttr(), Dimensions(*found.of(weight)));
   return found;
 }
 

@@ -113,7 +113,7 @@ private:
     const Ranks ranks = weight ? holders[{weight, member.second}] : contributors[member];
 
     const ArrayRef<CallOp> calls = writers[member];
-    if (weight && ranks.size() == 1 && !calls.empty() &&
+    if (weight && ranks.size() == 1 && !calls.empty() && !dist::attr::offloaded(state) &&
         llvm::all_equal(llvm::map_range(calls, [](CallOp call) { return call->getBlock(); }))) {
       OpBuilder b(finalize.getContext());
       b.setInsertionPointAfter(calls.back());

@@ -193,6 +193,9 @@ struct FormStages : impl::FormStagesBase<FormStages> {
       return signalPassFailure();
     }
 
+    if (!shares.empty())
+      dist::attr::shares.set(getOperation(), DenseI64ArrayAttr::get(&getContext(), *shares));
+
     // Each entry is a pipeline of its own, and their stashes share pools.
     const auto entries = llvm::to_vector(getOperation().getOps<EntryOp>());
     for (EntryOp entry : entries)
@@ -203,7 +206,7 @@ struct FormStages : impl::FormStagesBase<FormStages> {
     for (EntryOp entry : entries) {
       Stages &stages = pipelines.emplace_back(Stages{
           entry,
-          {schedule, ranks, std::ssize(cuts), dist::axisSize(getOperation(), dist::microAxis),
+          {schedule, ranks, std::ssize(cuts), dist::microBatchCountOf(getOperation()),
            entry.getKind() == EntryKind::Train}});
       StageBuilder(stages, symbols, channelCount)
           .build(entry.getFunction(EntryPart::Body, symbols), cuts);

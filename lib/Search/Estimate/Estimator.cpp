@@ -1,6 +1,7 @@
 // From the loads of layers to those of stages, of ranks and of the step.
 #include "Estimator.h"
 
+#include "../Shares.h"
 #include "partita/Search/Knapsack.h"
 #include "partita/Search/StageCuts.h"
 
@@ -56,10 +57,10 @@ Estimator::Estimator(const Profile &profile, const Strategy &strategy, const Job
     : profile(profile), strategy(strategy), layout(layout),
       shape{strategy.schedule, strategy.pp, strategy.stageCount(),
             strategy.microBatchCount(job.batchSize), job.trains()},
-      copies(inFlight.of(shape)), memoryBias(memoryBias) {
+      copies(inFlight.of(shape)), memoryBias(memoryBias), shareGain(estimateShareGain(strategy, job, layout.costs)) {
   for (const Layout::Class &ranks : layout.classes)
     loads.push_back(llvm::map_to_vector<4>(profile.runs, [&](const Run &run) {
-      Load load = loadOf(run, strategy, job.sync, layout, ranks);
+      Load load = loadOf(run, strategy, job, layout, ranks);
       load.resident += run.cache * static_cast<double>(shape.microBatches);
       return load;
     }));
@@ -82,7 +83,7 @@ double Estimator::pipelineSeconds(double slowestRank, double allRanks, double me
   const bool runsAhead = !shape.trains || shape.kind == ScheduleKind::GPipe;
   const double period =
       std::max(slowestRank, (runsAhead || chunks > 1 ? messages : journey) / ranks);
-  return std::max(slowestRank + (count - 1) * period + ramps + messages / chunks,
+  return shareGain * std::max(slowestRank + (count - 1) * period + ramps + messages / chunks,
                   journey + (count - 1) * slowestRank / chunks);
 }
 

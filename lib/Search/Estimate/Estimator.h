@@ -46,7 +46,7 @@ private:
   const Layout &layout;
   PipelineShape shape;
   const std::vector<double> &copies;
-  double memoryBias;
+  double memoryBias, shareGain;
   /// By class of ranks, for one layer of each run.
   llvm::SmallVector<llvm::SmallVector<Load, 4>, 1> loads;
 };

@@ -44,8 +44,15 @@ struct Costs {
   double sentShare;
   const CostModel &model;
   int64_t pipelineRank;
+  bool trains;
 
   [[nodiscard]] const Device &device() const { return model.deviceOf(pipelineRank); }
+  /// Whether what is offloaded leaves the device's memory, which on a CPU is the host's.
+  [[nodiscard]] bool hasRoomElsewhere() const { return strategy.offload.disk || device().isGpu; }
+  [[nodiscard]] bool streams() const { return strategy.offload.movesWeights() && hasRoomElsewhere(); }
+  [[nodiscard]] double offloadBandwidth() const {
+    return strategy.offload.disk ? device().diskBandwidth : device().hostLinkBandwidth;
+  }
 
   [[nodiscard]] double along(llvm::ArrayRef<llvm::StringRef> axes, int64_t size, TransferKind kind,
                              double bytes) const {
@@ -81,6 +88,8 @@ struct Holding {
   Load load;
   /// For each micro-batch: the seconds of ZeRO's collectives, and the bytes that they work on.
   double exchanging = 0, working = 0;
+  /// And the seconds of the copies of offloaded states.
+  double streaming = 0;
 
   void add(const States &states, bool areExperts, const Costs &costs) {
     const auto [group, others] = replicasOf(costs.strategy, areExperts);
@@ -90,7 +99,8 @@ struct Holding {
       return zero >= level ? 1 / static_cast<double>(replicas) : 1;
     };
     const Device &device = costs.device();
-    const bool offloads = costs.strategy.offload == Offload::Optimizer && device.isGpu;
+    const Offload &offload = costs.strategy.offload;
+    const bool offloads = offload.optimizer && device.isGpu;
     const bool trains = states.gradients > 0;
     const double sent = states.gradients * costs.sentShare;
     const auto inPieces = [&](TransferKind kind, double bytes, double pieces) {
@@ -101,8 +111,15 @@ struct Holding {
         inPieces(TransferKind::ReduceScatter, sent, zero < 2 ? 1 : states.tensors);
     const double gathering = inPieces(TransferKind::AllGather, states.weights, states.tensors);
 
-    load.resident += (offloads ? 0 : states.optimizer * shareFrom(1)) +
-                     states.gradients * shareFrom(2) + states.weights * shareFrom(3);
+    const double moments = offloads ? 0 : states.optimizer * shareFrom(1);
+    const double gradients = states.gradients * shareFrom(2), weights = states.weights * shareFrom(3);
+    load.resident += (offload.disk ? 0 : moments + gradients) + (costs.streams() ? 0 : weights);
+    if (costs.streams()) {
+      const double sums = offload.disk ? gradients : 0;
+      streaming += ((costs.trains ? 2 : 1) * weights + 2 * sums) / costs.offloadBandwidth();
+      load.updating += offload.disk && trains ? 2 * (moments + gradients + weights) / costs.offloadBandwidth() : 0;
+      working += 2 * weights + 3 * sums;
+    }
     load.finalizing +=
         (zero == 0   ? costs.along(axes, replicas, TransferKind::AllReduce, sent)
          : zero == 1 ? scattering
@@ -132,9 +149,9 @@ void Load::add(const Load &other, double times, double copies) {
   updating += times * other.updating;
 }
 
-Load loadOf(const Run &run, const Strategy &strategy, const Sync &sync, const Layout &layout,
+Load loadOf(const Run &run, const Strategy &strategy, const Job &job, const Layout &layout,
             const Layout::Class &ranks) {
-  const Costs costs{strategy, sentShareOf(sync, strategy), layout.costs, ranks.firstRank};
+  const Costs costs{strategy, sentShareOf(job.sync, strategy), layout.costs, ranks.firstRank, job.trains()};
   Holding holding;
   holding.add(statesOf(run, strategy), /*areExperts=*/false, costs);
   const auto ep = static_cast<double>(strategy.ep);
@@ -152,12 +169,13 @@ Load loadOf(const Run &run, const Strategy &strategy, const Sync &sync, const La
       for (const auto [kind, bytes, count] : exchanges)
         seconds += count * exposedShareOf(kind, axis.first, layout) *
                    costs.along({axis.first}, strategy.*axis.second, kind, bytes);
+    seconds = layout.costs.overlapsTransfers() ? std::max(seconds, holding.streaming) : seconds + holding.streaming;
     load.stash[policy] = passage.stash;
     load.working[policy] = largestValuesAtOnce * run.largestValue +
                            std::max(0.0, run.passages[0].stash - passage.stash) + holding.working;
-    if (strategy.offload == Offload::Activations && costs.device().isGpu) {
+    if (strategy.offload.activations && costs.hasRoomElsewhere()) {
       // One layer's residuals travel while another's are in use.
-      const double copying = passage.stash / costs.device().hostLinkBandwidth;
+      const double copying = passage.stash / costs.offloadBandwidth();
       seconds = std::max(copying, seconds * forwardShare) +
                 std::max(copying, seconds * (1 - forwardShare));
       load.working[policy] += 2 * std::exchange(load.stash[policy], 0);

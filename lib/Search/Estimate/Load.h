@@ -27,7 +27,7 @@ struct Load {
 };
 
 /// One layer of `run`, on a class of pipeline ranks.
-Load loadOf(const Run &run, const Strategy &strategy, const Sync &sync, const Layout &layout,
+Load loadOf(const Run &run, const Strategy &strategy, const Job &job, const Layout &layout,
             const Layout::Class &ranks);
 
 struct Fit {

@@ -117,6 +117,7 @@ private:
     holder = Builder::declare(symbols, state.getLoc(), ("reference_" + state.getSymName()).str(),
                               StateKind::Frozen, state.getTensorType(),
                               mlir::Builder(state.getContext()).getStrArrayAttr({name}));
+    holder.setIsConstant(state.getIsConstant());
     if (own)
       holder.setRole(Role::Initial);
     return holder;

@@ -1,5 +1,6 @@
 // The losses that compare an output with labels.
 #include "LossBuilder.h"
+#include "dialects/Graph/RandomSites.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
@@ -131,9 +132,8 @@ Value LossBuilder::maskTokens(int64_t vocabulary) {
       model.getOps<LoadOp>(), [&](LoadOp load) { return stateOf(load, symbols) == firstInput; });
   Builder first(b.getLoc(), &model.front().front());
   const Value tokens = first.cast(first.load(firstInput), first.getI64Type());
-  // The model's own random numbers have the sites from 0 up.
-  const Value choice = first.random(symbols, shapeOf(tokens), -1);
-  const Value any = first.random(symbols, shapeOf(tokens), -2);
+  const Value choice = first.random(symbols, shapeOf(tokens), maskChoiceSite);
+  const Value any = first.random(symbols, shapeOf(tokens), maskTokenSite);
 
   Value isAsked = first.compare(Relation::Less, choice, options.maskRatio);
   const auto exclude = [&](Value values, int64_t value) {

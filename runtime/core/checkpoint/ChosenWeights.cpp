@@ -3,10 +3,10 @@
 
 #include "Digests.h"
 #include "RandomInit.h"
+#include "WeightNames.h"
 #include "core/comm/Agreement.h"
 #include "formats/CheckpointFolder.h"
 #include "partita/runtime/Glob.h"
-#include "partita/runtime/Hash.h"
 
 #include <filesystem>
 #include <format>
@@ -29,7 +29,7 @@ std::string findWeightsFile(const fs::path &path) {
     return path;
   if (const std::vector<Index> steps = savedSteps(path); !steps.empty())
     return fs::path(checkpointPath(path, steps.back())) / weightsFileName;
-  for (const char *name : {weightsFileName, "model.safetensors"})
+  for (const char *name : {weightsFileName, "model.safetensors", "model.safetensors.index.json"})
     if (fs::exists(path / name))
       return path / name;
   throw badInput(std::format("{}: the folder holds no checkpoint, {} or model.safetensors",
@@ -50,6 +50,14 @@ std::optional<Manifest> findSoundManifest(const Safetensors &file) {
 /// LoRA's, which is saved only so that others know what the adapters were trained at.
 bool isScale(const Tensor &tensor) { return tensor.isAdded && tensor.initial != 0; }
 
+/// The last axis of a left factor. A stack's right factor has it one axis later than a matrix's.
+std::size_t rankAxisOf(const Tensor &adapter, const Program &program) {
+  const std::string_view name = adapter.name;
+  const std::string left = std::string(name.substr(0, name.rfind('#'))).append(leftSuffix);
+  return std::ranges::find(program.tensors, left, &Tensor::name)->shape.size() -
+         (name == left ? 1 : 2);
+}
+
 float readScalar(const Tensor &tensor, const StoredTensor &stored) {
   requireShape(tensor, stored);
   float value = 0;
@@ -59,19 +67,11 @@ float readScalar(const Tensor &tensor, const StoredTensor &stored) {
 
 } // namespace
 
-std::uint64_t fingerprintOf(const Tensor &tensor, const StoredTensor &source,
-                            ElementReader &reader) {
-  std::array<float, 64> values{};
-  const Index elements = elementCount(source.shape);
-  const Index count = std::min(elements, std::ssize(values));
-  const auto bytes = std::as_writable_bytes(std::span(values).first(count));
-  reader.read(source, (elements - count) / 2, count, ElementType::F32, bytes.data());
-  return Hash().addText(tensor.name).addText(printShape(tensor.shape)).addBytes(bytes).value();
-}
-
 ChosenWeights::ChosenWeights(const RunningJob &job)
     : job(job), path(findWeightsFile(job.options.weights)) {
-  Safetensors file = readSafetensors(path);
+  Safetensors file =
+      path.ends_with(".index.json") ? readShardedSafetensors(path) : readSafetensors(path);
+  provideEncoded(job.program, file.tensors);
   manifest = findSoundManifest(file);
   if (manifest)
     drifts = readDrifts(fs::path(path).parent_path(), *manifest);
@@ -85,7 +85,9 @@ ChosenWeights::ChosenWeights(const RunningJob &job)
     else if (found)
       taken.insert(std::move(found));
     else if (!taken.contains(tensor.name) && !mayLack(tensor))
-      absent.insert(tensor.name);
+      absent.insert(weightNameOf(tensor));
+    if (tensor.encoding)
+      taken.insert(file.tensors.extract(std::string(weightNameOf(tensor))));
   }
   checkUnused(file.tensors);
   const std::string example = absent.empty() ? "" : std::format("'{}'", *absent.begin());
@@ -107,10 +109,11 @@ ChosenWeights::ChosenWeights(const RunningJob &job)
 }
 
 bool ChosenWeights::mayLack(const Tensor &tensor) const {
+  const std::string weight(weightNameOf(tensor));
   return tensor.isAdded || tensor.isConstant || !homeOf(job.program, tensor) ||
          (job.options.initializesRandomly && tensor.kind == TensorKind::Weight) ||
-         (manifest && manifest->identity.origin.frozen.contains(tensor.name)) ||
-         matchesAny(job.options.keptCompiled, tensor.name);
+         (manifest && manifest->identity.origin.frozen.contains(weight)) ||
+         matchesAny(job.options.keptCompiled, weight.c_str());
 }
 
 void ChosenWeights::checkUnused(const StoredTensors &unused) const {
@@ -139,7 +142,7 @@ std::optional<TensorIO::Generator> ChosenWeights::adaptedValuesOf(const Tensor &
 /// The product of two adapters stays what it was. The one that starts at zero takes the change of
 /// scale, and further ranks start as new ones do.
 TensorIO::Generator ChosenWeights::refit(const Tensor &adapter, const StoredTensor &stored) const {
-  const std::size_t axis = std::string_view(adapter.name).ends_with(leftSuffix) ? 1 : 0;
+  const std::size_t axis = rankAxisOf(adapter, job.program);
   const Index rank = adapter.shape[axis];
   const Index storedRank = stored.shape.size() > axis ? stored.shape[axis] : rank;
   if (storedRank > rank)
@@ -212,14 +215,15 @@ void ChosenWeights::verifyFrozen(const Origin &origin, const StoredTensors &sour
   together(job.world, operation, [&] {
     ElementReader reader;
     for (const Tensor &tensor : job.program.tensors) {
-      const auto source = sources.find(tensor.name);
+      const std::string weight(weightNameOf(tensor));
+      const auto source = sources.find(weight);
       if (tensor.kind == TensorKind::Copy || source == sources.end() ||
-          !origin.frozen.contains(tensor.name) || matchesAny(job.options.keptCompiled, tensor.name))
+          !origin.frozen.contains(weight) || matchesAny(job.options.keptCompiled, weight.c_str()))
         continue;
-      if (origin.frozen.at(tensor.name) != fingerprintOf(tensor, source->second, reader))
-        throw differs(tensor.name);
+      if (origin.frozen.at(weight) != fingerprintOf(tensor, source->second, reader))
+        throw differs(weight);
       if (origin.digests.contains(tensor.name))
-        digested.push_back(&source->second);
+        digested.push_back(&sources.at(tensor.name));
     }
   });
   const std::vector<std::uint64_t> digests = digestsOf(job, digested);

@@ -36,8 +36,4 @@ private:
   float adapterFactor = 1;
 };
 
-/// A hash of the tensor's name and shape, and of the middle values of `source` as F32.
-std::uint64_t fingerprintOf(const Tensor &tensor, const StoredTensor &source,
-                            ElementReader &reader);
-
 } // namespace partita::runtime

@@ -11,6 +11,19 @@
 namespace partita::runtime {
 namespace {
 
+/// The narrowest way in which the program stores frozen weights, and moments.
+std::pair<Storage, Storage> storageOf(const Program &program) {
+  Storage frozen = Storage::Fp32, moments = Storage::Fp32;
+  for (const Tensor &tensor : program.tensors) {
+    frozen = std::max(frozen, tensor.encoding.storage);
+    if (tensor.kind == TensorKind::Optimizer && std::string_view(tensor.name).ends_with("#int8"))
+      moments = Storage::Int8;
+    else if (tensor.kind == TensorKind::Optimizer && tensor.type == ElementType::BF16)
+      moments = std::max(moments, Storage::Bf16);
+  }
+  return {frozen, moments};
+}
+
 std::map<std::string, std::string> hyperparametersOf(const RunningJob &job) {
   const Options &options = job.options;
   const LearningRate &lr = options.lr;
@@ -22,9 +35,12 @@ std::map<std::string, std::string> hyperparametersOf(const RunningJob &job) {
   std::string undecayed;
   for (const std::string &glob : options.undecayed)
     undecayed += (undecayed.empty() ? "" : " ") + glob;
+  const auto [frozen, moments] = storageOf(job.program);
   auto all = spellHyperparameters(*job.program.optimizer, options.hyperparameters);
   all.insert(
       {{"class-weights", job.program.classWeights ? job.program.classWeights : "unset"},
+       {"frozen-precision", enumName(frozen)},
+       {"optimizer-precision", enumName(moments)},
        {"lr-scale", scales.empty() ? "unset" : scales},
        {"plateau-patience", print(lr.plateauPatience)},
        {"plateau-factor", print(lr.plateauFactor)},
@@ -140,6 +156,12 @@ void checkIdentity(const RunningJob &job, const std::string &path, const RunIden
   if (saved.optimizer != own.optimizer)
     throw badInput(std::format("{}: it was trained with {}, and this program uses {}", path,
                                saved.optimizer, own.optimizer),
+                   note);
+  if (const bool hadCodes = hyperparameterOf(saved, "optimizer-precision") == "int8";
+      hadCodes != (hyperparameterOf(own, "optimizer-precision") == "int8"))
+    throw badInput(std::format("{}: it was trained {} --optimizer-precision int8, and this program "
+                               "cannot read its moments",
+                               path, hadCodes ? "with" : "without"),
                    note);
   if (!hasSameData(saved, own) && !job.options.hasNewData)
     throw badInput(saved.data == own.data

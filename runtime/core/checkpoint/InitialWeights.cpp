@@ -4,6 +4,7 @@
 #include "Digests.h"
 #include "Pruning.h"
 #include "RandomInit.h"
+#include "WeightNames.h"
 #include "core/comm/Agreement.h"
 #include "formats/Safetensors.h"
 #include "partita/runtime/Hash.h"
@@ -43,7 +44,8 @@ InitialWeights::InitialWeights(const RunningJob &job) : job(job) {
 
 const Tensor *InitialWeights::firstMissing() const {
   for (const Tensor &tensor : job.program.tensors)
-    if (tensor.kind != TensorKind::Optimizer && !sources.contains(tensor.name) &&
+    if (tensor.kind != TensorKind::Optimizer &&
+        !(sources.contains(tensor.name) && sources.contains(weightNameOf(tensor))) &&
         !randomlyInitialized.contains(tensor.name) && !added.contains(tensor.name))
       return &tensor;
   return nullptr;
@@ -60,6 +62,7 @@ void InitialWeights::takeOwnWeights() {
   if (exists) {
     Safetensors own = readSafetensors(path);
     own.requireFormat("partita-weights");
+    provideEncoded(job.program, own.tensors);
     std::erase_if(own.tensors,
                   [&](const auto &entry) { return randomlyInitialized.contains(entry.first); });
     sources.merge(own.tensors);
@@ -158,14 +161,14 @@ Origin InitialWeights::origin() const {
   ElementReader reader;
   std::set<std::string_view> seen;
   for (const Tensor &tensor : job.program.tensors) {
-    const auto source = sources.find(tensor.name);
+    const std::string_view name = weightNameOf(tensor);
+    const auto source = sources.find(name);
     const bool isFrozen = tensor.kind == TensorKind::Frozen;
-    if (source == sources.end() || !(isFrozen || tensor.isAdded) ||
-        !seen.insert(tensor.name).second)
+    if (source == sources.end() || !(isFrozen || tensor.isAdded) || !seen.insert(name).second)
       continue;
     const std::uint64_t fingerprint = fingerprintOf(tensor, source->second, reader);
     if (isFrozen) {
-      origin.frozen[tensor.name] = fingerprint;
+      origin.frozen[std::string(name)] = fingerprint;
       origin.weightsGaveFrozen |= chosen && chosen->tensors().contains(tensor.name);
     } else {
       origin.addedFingerprint += fingerprint;

@@ -7,14 +7,17 @@
 
 namespace partita::runtime {
 
-Arena::Arena(Device &device, const Program &program, int pipelineRank)
-    : device(device), layout(program.arenas[pipelineRank]),
+Arena::Arena(Device &device, const Program &program, int pipelineRank, const OffloadFile *file)
+    : device(device), file(file), layout(program.arenas[pipelineRank]),
       base(device.allocateArena(layout.arenaBytes)), scratch(base + layout.scratchOffset),
-      host(layout.hostBytes > 0 ? device.allocateHostArena(layout.hostBytes) : base,
+      host(file ? file->addresses().data() : layout.hostBytes > 0 ? device.allocateHostArena(layout.hostBytes) : base,
            layout.hostBytes),
       offsets(assignCopies(program, pipelineRank, host.data() - base)),
       copies(offsets.begin(), offsets.end()), touched(std::make_unique<bool[]>(program.slotCount)),
-      window(device.sharesHostMemory() ? 0 : windowBytes) {}
+      window(device.sharesHostMemory() && !file ? 0 : windowBytes) {
+  if (file)
+    device.offloadTo(*file);
+}
 
 std::byte *Arena::address(int slot, Index microBatch) const {
   return base + copies[slot][microBatch % copies[slot].size()];
@@ -41,7 +44,10 @@ const std::byte *Arena::forReading(const std::byte *source, Index bytes, const s
     flush();
     windowOffset = offset;
     windowSize = std::min<Index>(end - source, windowBytes);
-    device.download(window.data(), source, windowSize);
+    if (isOffloaded(source))
+      file->read(window.data(), source, windowSize);
+    else
+      device.download(window.data(), source, windowSize);
   }
   return window.data() + (offset - windowOffset);
 }
@@ -61,11 +67,17 @@ void Arena::read(const std::byte *source, std::span<std::byte> bytes) {
 }
 
 bool Arena::isInReach(const std::byte *address) const {
-  return window.empty() || (address >= host.data() && address < host.data() + host.size());
+  return isOffloaded(address) ? !file : device.sharesHostMemory();
+}
+
+bool Arena::isOffloaded(const std::byte *address) const {
+  return address >= host.data() && address < host.data() + host.size();
 }
 
 void Arena::flush() {
-  if (isWindowWritten && windowSize > 0)
+  if (isWindowWritten && isOffloaded(base + windowOffset))
+    file->write(base + windowOffset, window.data(), windowSize);
+  else if (isWindowWritten && windowSize > 0)
     device.upload(base + windowOffset, window.data(), windowSize);
   windowSize = 0;
   isWindowWritten = false;

@@ -1,6 +1,7 @@
 // A rank's device memory: where each slot lies, and how the host reaches it between steps.
 #pragma once
 
+#include "OffloadFile.h"
 #include "partita/runtime/Step.h"
 
 #include <memory>
@@ -8,13 +9,14 @@
 
 namespace partita::runtime {
 
-/// The host works in place if it shares the device's memory. Otherwise it works in one window of a
+/// The host works in place where it can. On a GPU's memory and on a file it works in one window of a
 /// fixed size, which merges accesses to adjacent addresses into few copies.
 class Arena {
 public:
   static constexpr Index windowBytes = Index{4} << 20;
 
-  Arena(Device &device, const Program &program, int pipelineRank);
+  /// What is offloaded lies in `file`, if there is one.
+  Arena(Device &device, const Program &program, int pipelineRank, const OffloadFile *file);
 
   [[nodiscard]] bool holds(int slot) const { return !copies[slot].empty(); }
   [[nodiscard]] std::byte *address(int slot, Index microBatch = 0) const;
@@ -36,8 +38,10 @@ public:
 private:
   /// Whether the host can use the address itself.
   [[nodiscard]] bool isInReach(const std::byte *address) const;
+  [[nodiscard]] bool isOffloaded(const std::byte *address) const;
 
   Device &device;
+  const OffloadFile *file;
   const ArenaLayout &layout;
   std::byte *base, *scratch;
   /// The offloaded slots, which have offsets from `base` like the others.

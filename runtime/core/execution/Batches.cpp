@@ -17,7 +17,7 @@ void loadSample(Arena &arena, Dataset &data, std::size_t input, Index sample, st
 }
 
 Index Batches::firstSampleOf(Index microBatch) const {
-  return (microBatch * job.world.replicaCount() + job.world.replica()) * job.program.microBatchSize;
+  return job.pieceOf(microBatch) * job.program.microBatchSize;
 }
 
 const Entry &Batches::load(Index position) {

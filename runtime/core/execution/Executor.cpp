@@ -31,7 +31,8 @@ Activity activityOf(Task task) {
 } // namespace
 
 Executor::Executor(const RunningJob &job, bool isTraining)
-    : job(job), isTraining(isTraining), runs(job.program.functions.size()) {
+    : job(job), isTraining(isTraining), runs(job.program.functions.size()),
+      coordinates(job.world.coordinates().begin(), job.world.coordinates().end()) {
   if (isTraining)
     writeWeightFactors();
   if (!job.program.sync.pulls.empty())
@@ -73,7 +74,7 @@ void Executor::run(const Entry &entry) {
       survey && (entry.kind == EntryKind::Train || entry.kind == EntryKind::Evaluate))
     run(*survey);
   Step step = job.arena.beginStep();
-  step.coordinates = job.world.coordinates();
+  step.coordinates = coordinates;
   step.microBatchCount = job.microBatchCount();
   step.isTraining = isTraining;
   step.syncMode = mode;
@@ -105,7 +106,14 @@ void Executor::checkIndices() {
 
 void Executor::runFunction(int number, Step &step) {
   const Function &function = job.program.functions[number];
-  step.microBatch = runs[number]++;
+  step.round = step.microBatch = runs[number]++;
+  if (!job.program.shares.empty() && function.task == Task::Compute) {
+    if (step.microBatch >= step.microBatchCount)
+      return;
+    const Index piece = job.pieceOf(step.microBatch);
+    step.round = piece / job.world.replicaCount();
+    coordinates[1] = static_cast<int>(piece % job.world.replicaCount());
+  }
   job.trace.time(function.name, activityOf(function.task), [&] {
     function.run(step);
     // A trace of a device with a queue would otherwise show only how long it takes to fill that.

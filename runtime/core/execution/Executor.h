@@ -34,6 +34,8 @@ private:
   std::optional<ServerLink> link;
   /// How often each function has run in this step.
   std::vector<Index> runs;
+  /// This rank's, or those of the replica whose micro-batch it has taken over.
+  std::vector<int> coordinates;
 };
 
 } // namespace partita::runtime

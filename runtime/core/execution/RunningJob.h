@@ -19,8 +19,12 @@ struct RunningJob {
   /// The rank that speaks to the user and keeps the output folder in order.
   [[nodiscard]] bool isLeader() const { return world.rank() == 0; }
   [[nodiscard]] Index microBatchCount() const {
-    return program.batchSize / (world.replicaCount() * program.microBatchSize);
+    return program.shares.empty()
+               ? program.batchSize / (world.replicaCount() * program.microBatchSize)
+               : program.shares[world.replica()];
   }
+  /// Which of the step's micro-batches, counted over all replicas, one of this rank's is.
+  [[nodiscard]] Index pieceOf(Index microBatch) const;
   /// One rank of each data-parallel replica does: the last, which is on the last pipeline rank.
   [[nodiscard]] bool readsOutputs() const;
   [[nodiscard]] Shard shardOf(const Tensor &tensor) const {

@@ -114,21 +114,21 @@ inline CLI::Option *repeatable(CLI::Option *option, const char *type) {
 
 /// Says what is wrong if the glob matches none of the names.
 inline std::string complaintAbout(const std::string &glob, const char *noun,
-                                  const std::vector<const char *> &names) {
-  if (std::ranges::any_of(names, [&](const char *name) { return matches(glob, name); }))
+                                  const std::vector<std::string> &names) {
+  if (std::ranges::any_of(names, [&](const auto &name) { return matches(glob, name.c_str()); }))
     return "";
   return "'" + glob + "' matches no " + noun +
-         (names.empty() ? "" : "; they have names like '" + std::string(names.front()) + "'");
+         (names.empty() ? "" : "; they have names like '" + names.front() + "'");
 }
 
-inline CLI::Validator globOf(const char *noun, const std::vector<const char *> &names) {
+inline CLI::Validator globOf(const char *noun, const std::vector<std::string> &names) {
   return {[=](const std::string &glob) { return complaintAbout(glob, noun, names); }, ""};
 }
 
-template <class Range> std::vector<const char *> namesOf(Range &&items) {
-  std::vector<const char *> names;
+template <class Range> std::vector<std::string> namesOf(Range &&items) {
+  std::vector<std::string> names;
   for (const auto &item : items)
-    names.push_back(item.name);
+    names.emplace_back(item.name);
   return names;
 }
 

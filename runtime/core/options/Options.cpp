@@ -2,6 +2,7 @@
 #include "Options.h"
 
 #include "FlagValues.h"
+#include "core/checkpoint/WeightNames.h"
 #include "StoredFlags.h"
 #include "core/comm/World.h"
 #include "formats/ProgramDescription.h"
@@ -55,9 +56,11 @@ void addCommonFlags(CLI::App &app, Options &options, const Program &program) {
   repeatable(app.add_option("--keep-compiled", options.keptCompiled,
                             "Tensors that --weights may lack. Repeatable"),
              "GLOB")
-      ->check(globOf("tensor", namesOf(program.tensors)))
+      ->check(globOf("tensor", weightNamesOf(program)))
       ->needs(weights);
   addNumber(app, "--seed", options.seed, notNegative(), "Decides shuffling and random values");
+  addPath(app, "--offload-dir", options.offloadFolder,
+          "Where offload=disk keeps a rank's state while it runs: a fast disk of its own host");
   addNumber(app, "--timeout", options.timeoutSeconds, positive(),
             "Longest wait for another rank, in seconds");
   CLI::Option *trace =

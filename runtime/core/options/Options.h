@@ -31,6 +31,7 @@ struct Options {
   std::vector<std::string> keptCompiled;
   DataOptions reading;
   std::uint64_t seed = 0;
+  std::string offloadFolder = ".";
   double timeoutSeconds = 600;
   bool traces = false;
   /// Not counting the first.

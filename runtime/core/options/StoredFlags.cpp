@@ -21,7 +21,7 @@ using Words = std::vector<std::string>;
 const std::set<std::string> &unstoredFlags() {
   static const std::set<std::string> names = {"out",       "timeout",   "trace",      "trace-steps",
                                               "max-time",  "new-data",  "forget",     "no-cudnn",
-                                              "no-graphs", "self-test", "share-gpus", "caller"};
+                                              "no-graphs", "self-test", "share-gpus", "caller", "offload-dir"};
   return names;
 }
 

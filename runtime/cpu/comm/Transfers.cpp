@@ -12,11 +12,13 @@ namespace {
 
 constexpr const char *pipelineOperation = "a send or receive between pipeline stages";
 
+Index sizeOf(const Transfer &transfer) { return transfer.count * bytesOf(transfer.type); }
+
 void runCopy(const Transfer &transfer) {
   const auto *source = static_cast<const std::byte *>(transfer.source);
   auto *target = static_cast<std::byte *>(transfer.target);
   constexpr Index bytesPerTask = Index{1} << 18;
-  forRanges(transfer.count * bytesOf(transfer.type), bytesPerTask, [&](Index begin, Index end) {
+  forRanges(sizeOf(transfer), bytesPerTask, [&](Index begin, Index end) {
     std::copy(source + begin, source + end, target + begin);
   });
 }
@@ -57,7 +59,7 @@ void Transfers::start(int channel, std::span<const Transfer> transfers) {
   for (auto next = transfers.begin(); next != transfers.end();) {
     Transfer merged = *next++;
     if (isCopy(merged))
-      runCopy(merged);
+      startCopy(merged, channels[channel]);
     if (isCopy(merged) || isMessage(merged) || isPermutation(merged))
       continue;
     if (!spansStages(groups[merged.peers]))
@@ -65,6 +67,15 @@ void Transfers::start(int channel, std::span<const Transfer> transfers) {
         merged.count += next->count;
     runCollective(*exchanges[merged.peers], merged);
   }
+}
+
+void Transfers::startCopy(const Transfer &transfer, Channel &channel) {
+  if (!file)
+    return runCopy(transfer);
+  if (transfer.kind == TransferKind::ToHost)
+    return file->write(transfer.target, transfer.source, sizeOf(transfer));
+  file->prefetch(transfer.source, sizeOf(transfer));
+  channel.reads.push_back(transfer);
 }
 
 void Transfers::post(const Transfer &transfer, std::vector<MPI_Request> &requests) {
@@ -76,7 +87,7 @@ void Transfers::post(const Transfer &transfer, std::vector<MPI_Request> &request
       isMessage(transfer) ? world.communicator() : world.groupCommunicator(transfer.peers);
   // A group's collectives may use its communicator too, with the tag 0.
   const int tag = isMessage(transfer) ? 0 : 1;
-  const Index bytes = transfer.count * bytesOf(transfer.type);
+  const Index bytes = sizeOf(transfer);
   for (Index at = 0; at < bytes; at += longestMessage) {
     const auto size = static_cast<int>(std::min(longestMessage, bytes - at));
     if (transfer.kind != TransferKind::Receive)
@@ -89,9 +100,12 @@ void Transfers::post(const Transfer &transfer, std::vector<MPI_Request> &request
 }
 
 void Transfers::wait(int channel) {
-  auto &[requests, requestsPerStart] = channels[channel];
+  auto &[requests, requestsPerStart, reads] = channels[channel];
   if (requestsPerStart.empty())
     throw failure("the program waits for a transfer that it has not started");
+  for (const Transfer &read : reads)
+    file->read(read.target, read.source, sizeOf(read));
+  reads.clear();
   const std::size_t count = requestsPerStart.front();
   if (count > 0)
     world.waitAll(pipelineOperation, std::span(requests).first(count));

@@ -36,10 +36,13 @@ Queue::Ticket Offloader::copy(Queue &queue, const Transfer &transfer) {
   const Index bytes = transfer.count * bytesOf(transfer.type);
   const std::vector<Footprint> footprints{{transfer.source, bytes, false},
                                           {transfer.target, bytes, true}};
-  check(cudaMemcpyAsync(transfer.target, transfer.source, bytes,
-                        isDown ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice,
-                        claim(queue, track, footprints)),
-        "copy between the GPU and the host");
+  cudaStream_t stream = claim(queue, track, footprints);
+  if (disk)
+    disk->copy(transfer, stream);
+  else
+    check(cudaMemcpyAsync(transfer.target, transfer.source, bytes,
+                          isDown ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice, stream),
+          "copy between the GPU and the host");
   uses.push_back({track, queue.mark(track, describe(transfer.kind)), footprints});
   return uses.back().ticket;
 }

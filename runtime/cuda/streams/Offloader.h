@@ -1,11 +1,13 @@
 // Copies between a rank's two arenas, and the kernels that run on the host's cores.
 #pragma once
 
+#include "DiskCopier.h"
 #include "Queue.h"
 #include "partita/runtime/cuda/Launch.h"
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <vector>
 
 namespace partita::runtime::cuda {
@@ -28,6 +30,9 @@ public:
   /// Equal kernels give one task, which lives as long as this object.
   Task *keep(const HostKernel &kernel);
   void compute(Queue &queue, Task *task);
+
+  /// Takes all copies, if the host's arena is a file.
+  std::optional<DiskCopier> disk;
 
 private:
   struct Use {

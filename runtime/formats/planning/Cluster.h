@@ -68,6 +68,8 @@ struct Device {
   /// bandwidth of the link between them.
   int64_t hostBytes = 0;
   double hostBandwidth = 0, hostLinkBandwidth = 0;
+  /// For offload to disk. The default is an assumption: a rank's share of a few NVMe drives.
+  double diskBandwidth = 2e9;
 
   [[nodiscard]] int64_t usableBytes(int64_t communicators = 0) const {
     return memoryBytes - reservedBytes - communicators * communicatorBytes;

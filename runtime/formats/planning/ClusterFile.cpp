@@ -62,6 +62,7 @@ void forEachFigure(Device &device, const auto &visit) {
   visit("host_memory_gib", device.hostBytes, gibibyte, FromZero);
   visit("host_memory_gbyte", device.hostBandwidth, 1e9, Positive);
   visit("host_link_gbyte", device.hostLinkBandwidth, 1e9, Positive);
+  visit("disk_gbyte", device.diskBandwidth, 1e9, Positive);
   visit("processors", device.processors, 1, Count);
   visit("tile_rows", device.tileRows, 1, Count);
   visit("tile_columns", device.tileColumns, 1, Count);

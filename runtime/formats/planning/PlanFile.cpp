@@ -16,6 +16,7 @@ void forEachChoice(auto &plan, const auto &visit) {
   visit("shard", plan.shardPins, "a list of strings");
   visit("bucket_bytes", plan.bucketBytes, "a whole number");
   visit("whole_gradient_bytes", plan.wholeGradientBytes, "a whole number");
+  visit("batch_shares", plan.batchShares, "a list of whole numbers");
 }
 
 /// As it reads back, which differs where a name is not UTF-8.

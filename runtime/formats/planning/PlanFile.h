@@ -22,6 +22,7 @@ struct StoredPlan {
   std::vector<int64_t> tensorAxes, stageEnds, nodeOrder;
   std::vector<std::string> recomputeByLayer, shardPins;
   int64_t bucketBytes = 0, wholeGradientBytes = 0;
+  std::vector<int64_t> batchShares;
 };
 
 /// Without a subject, only the fields that a plan file shares with `--json`.

@@ -8,6 +8,8 @@
 
 namespace partita::runtime {
 
+class OffloadFile;
+
 class Device {
 public:
   virtual ~Device() = default;
@@ -16,6 +18,8 @@ public:
   virtual std::byte *allocateArena(Index bytes) = 0;
   /// What is offloaded lies in a second such arena, in the host's memory.
   virtual std::byte *allocateHostArena(Index bytes) = 0;
+  /// In the place of that arena: a file, which outlives the device.
+  virtual void offloadTo(const OffloadFile & /*file*/) {}
   /// Whether the host may read and write the arena directly between steps.
   [[nodiscard]] virtual bool sharesHostMemory() const = 0;
   /// The host's buffer is free again, or filled, on return.

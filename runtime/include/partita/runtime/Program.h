@@ -1,7 +1,7 @@
 // What the compiler tells the runtime about a program: constant tables.
 #pragma once
 
-#include "partita/runtime/Contract.h"
+#include "partita/runtime/Encoding.h"
 #include "partita/runtime/Types.h"
 
 #include <ranges>
@@ -87,6 +87,8 @@ struct Tensor {
   /// Whether it is part of the graph, like a causal mask, so that files of weights need not have
   /// it.
   bool isConstant = false;
+  /// If it holds a part of a frozen weight, which it is then named after.
+  Encoding encoding = {};
 };
 
 /// The result of a node. Each micro-batch's copy of `slot` holds, for each of its samples, the
@@ -97,8 +99,7 @@ struct Activation {
   std::span<const Index> shape;
 };
 
-/// A model input or output, with one copy of `slot` per micro-batch. In micro-batch m, replica
-/// d of n holds the step's samples from (m * n + d) * microBatchSize onwards, whole.
+/// A model input or output, with one copy of `slot` per micro-batch, which holds whole samples.
 struct Port {
   const char *name;
   /// For an input, the tensor to read if the data has none called `name`; else null.
@@ -281,6 +282,11 @@ struct Program {
   SyncPlan sync = {};
   Sequence sequence = {};
   std::span<const IndexCheck> indexChecks = {};
+  /// The micro-batches that each replica takes of a step, unless all take as many. Schedules are
+  /// those of the largest share.
+  std::span<const Index> shares = {};
+  /// Whether the host's arena is a file.
+  bool offloadsToDisk = false;
 
   [[nodiscard]] bool generates() const { return entryFor(EntryKind::Decode) != nullptr; }
   /// The most tokens of a prompt and its answer together.

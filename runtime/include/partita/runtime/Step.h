@@ -39,6 +39,8 @@ public:
   std::span<const int> coordinates;
   Index microBatch = 0;
   Index microBatchCount = 1;
+  /// The micro-batch's place in time, which with `coordinates` says which samples it has.
+  Index round = 0;
   /// What the setting `training` says, for the host.
   bool isTraining = true;
   /// Of the sync method.
