@@ -14,6 +14,12 @@ dependencies:
   - jax
   - jaxlib=*=*cpu*
   - safetensors
+  - pyarrow
+  - pysoundfile
+  - peft
+  - gguf
+  - wandb
+  - mlflow-skinny
   - cuda-cuobjdump=13.0
   - cuda-nvdisasm=13.0
   - pytest

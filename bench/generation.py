@@ -41,14 +41,16 @@ def prepare(name: str) -> Path:
     """A folder with the model in fp32, in the form that each side takes."""
     import transformers
 
+    from partita.exporting.gguf_file import write_gguf
+
     folder = WORK / f"generation-{name}"
     if not (folder / "model.gguf").exists():
         progress(f"converting {name}")
         model = transformers.AutoModelForCausalLM.from_pretrained(MODELS[name], dtype="float32")
         model.save_pretrained(folder, save_original_format=False)
+        transformers.AutoTokenizer.from_pretrained(MODELS[name]).save_pretrained(folder)
         measure("partita", "import", folder, "--no-dropout", "-o", folder / "model.onnx")
-        writer = Path(__file__).with_name("gguf_writer.py")
-        measure(LLAMA_CPP.ensure() / "bin/python", writer, folder, folder / "model.gguf")
+        write_gguf(folder, folder / "model.gguf")
     return folder
 
 

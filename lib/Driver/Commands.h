@@ -13,6 +13,7 @@ Status runCompile(const Options &options, mlir::MLIRContext &context);
 Status runVerify(const Options &options, mlir::MLIRContext &context);
 /// These two return only if they fail.
 Status runCalibrate(const Options &options);
-Status runPython(const Options &options);
+/// `words` are the name of a command of the Python package, and its flags.
+Status runPython(const std::vector<std::string> &words);
 
 } // namespace partita::driver

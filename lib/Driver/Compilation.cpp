@@ -4,6 +4,7 @@
 #include "Flags/Messages.h"
 #include "Flags/SyncFlags.h"
 #include "Lengths.h"
+#include "Throughput.h"
 #include "dialects/Graph/Graph.h"
 #include "partita/Build/Build.h"
 #include "partita/Emit/Source.h"
@@ -92,7 +93,7 @@ llvm::Expected<Job> adapt(Job job, const model::Model &model) {
   if (objective.metrics.size() + objective.updates.size() > runtime::mostFigures / 2)
     return refusal("--metric and --update may be given " + Twine(runtime::mostFigures / 2) +
                    " times in all");
-  if (job.loss == Loss::MaskedLanguageModel)
+  if (job.loss == Loss::MaskedLanguageModel || job.loss == Loss::Ctc)
     addSpecialTokens(objective, model);
   if (!adaptation.quantize.empty())
     for (const auto &node : model::findQuantizableNodes(model, model::Dataflow(model)))
@@ -259,11 +260,15 @@ FailureOr<std::string> Compilation::sourceOf(const Realization &realization, Tar
     attachServers(*joined, *realization.servers);
   ProgramLabels all = labels;
   all.strategy = realization.plan.strategy.str();
+  if (options.cluster && options.job.trains())
+    all.idealStepSeconds = idealSecondsOf(Workload(subject()), *options.cluster,
+                                          realization.plan.strategy.rankCount());
   addAttentionLabels(all, imported.module.get(), options.job);
   return emitSource(joined ? *joined : *realization.scheduled, target, all);
 }
 
-LogicalResult Compilation::writeWithWeights(const Realization &realization, const std::string &draft, const std::string &path,
+LogicalResult Compilation::writeWithWeights(const Realization &realization,
+                                            const std::string &draft, const std::string &path,
                                             function_ref<llvm::Error()> writeProgram) const {
   if (failed(checkSparesModel(model, path)))
     return failure();

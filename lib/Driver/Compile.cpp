@@ -192,7 +192,8 @@ Status runPlan(const Options &options, MLIRContext &context) {
 }
 
 Status runCompile(const Options &options, MLIRContext &context) {
-  if (failed(report(checkOutput("-o", options.output, options.emit != Emit::Executable))) ||
+  if (failed(report(checkOutput("-o", options.output,
+                                options.emit != Emit::Executable || options.bundles))) ||
       failed(report(checkOutputsSpareOtherFiles(options))) ||
       failed(report(checkProcessor(options.processor, options.target))) ||
       (options.emit == Emit::Executable && failed(report(checkTargetIsBuilt(options.target)))))
@@ -223,13 +224,20 @@ Status runCompile(const Options &options, MLIRContext &context) {
   auto write = [&] {
     if (options.emit == Emit::Mlir)
       return report(phases.write(options.output));
+    if (options.bundles)
+      return failure(
+          failed(report(checkWrite(options.output, fs::create_directory(options.output)))) ||
+          failed(compilation->writeExecutable(best, options.target, options.output + "/program")));
     return options.emit == Emit::Source
                ? compilation->writeSource(best, options.output)
                : compilation->writeExecutable(best, options.target, options.output);
   };
   if (best.fits() && failed(write()))
     return Status::BadInput;
-  return conclude(options, *compilation, *planned);
+  const Status status = conclude(options, *compilation, *planned);
+  return status == Status::Done && options.bundles
+             ? runPython({"bundle", options.output, std::to_string(best.rankCount())})
+             : status;
 }
 
 } // namespace partita::driver

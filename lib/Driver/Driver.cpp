@@ -7,6 +7,8 @@
 #include "partita/Inspect/Inspection.h"
 #include "partita/Pipeline/Pipeline.h"
 
+#include "llvm/Support/FileSystem.h"
+
 using namespace mlir;
 
 namespace partita {
@@ -27,7 +29,28 @@ Status runInspect(const Options &options, MLIRContext &context) {
   return Status::Done;
 }
 
-Status runExport(const Options &options, MLIRContext &context) {
+/// `partita train` keeps it in the run's folder. Empty if it is not there.
+std::string findModelOf(StringRef run) {
+  for (const char *folder : {"/", "/../"})
+    if (const std::string path = (run + folder + "model/model.onnx").str();
+        llvm::sys::fs::exists(path))
+      return path;
+  return "";
+}
+
+Status runExport(Options options, MLIRContext &context) {
+  if (options.model.empty())
+    options.model = findModelOf(options.run);
+  if (options.model.empty()) {
+    printError("--model is required\nonly a run of 'partita train' has its model with it");
+    return Status::BadInput;
+  }
+  std::optional<ExportFormat> &format = options.exporting.format;
+  if (!format && StringRef(options.output).ends_with_insensitive(".gguf"))
+    format = ExportFormat::Gguf;
+  if (format && *format >= ExportFormat::Peft)
+    return runPython(
+        {"export", runtime::enumName(*format), options.run, options.model, options.output});
   const FailureOr<model::Model> file = model::Model::open(options.model, context);
   return failed(file) || failed(exportModel(*file, options.run, options.output, options.exporting))
              ? Status::BadInput
@@ -56,7 +79,7 @@ Status run(const Options &options) {
   case Command::Calibrate:
     return runCalibrate(options);
   case Command::Python:
-    return runPython(options);
+    return runPython(options.words);
   }
   llvm_unreachable("unknown command");
 }

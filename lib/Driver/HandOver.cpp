@@ -36,6 +36,7 @@ Status become(std::vector<std::string> command, llvm::StringRef advice) {
   for (std::string &word : command)
     words.push_back(word.data());
   words.push_back(nullptr);
+  llvm::outs().flush();
   execvp(words.front(), words.data());
   const std::string reason = llvm::sys::StrError();
   printError("cannot run " + command.front() + ": " + reason + "\n" + advice);
@@ -51,18 +52,18 @@ Status runCalibrate(const Options &options) {
                       : "build Partita where the CUDA toolkit, NCCL and cuDNN are");
 }
 
-Status runPython(const Options &options) {
+Status runPython(const std::vector<std::string> &words) {
   const std::string scripts = homeFolder() + "/python", script = scripts + "/run_partita.py";
   if (!fs::exists(script)) {
     printError(script + " is missing\n" + reinstallAdvice);
     return Status::Failed;
   }
   std::vector<std::string> command{findPython(scripts), script};
-  llvm::append_range(command, options.words);
+  llvm::append_range(command, words);
   setenv("PARTITA_TOOL", toolPath().c_str(), /*replace=*/1);
   setenv("PARTITA_TOOLCHAIN", toolchainFolder().c_str(), /*replace=*/1);
-  return become(std::move(command), "partita " + options.words.front() +
-                                        " needs Python: set PARTITA_PYTHON to an interpreter");
+  return become(std::move(command),
+                "partita " + words.front() + " needs Python: set PARTITA_PYTHON to an interpreter");
 }
 
 } // namespace partita::driver

@@ -90,8 +90,7 @@ ProgramLabels labelsOf(const model::Model &model, const ImportedModel &imported,
 
   const ModuleOp module = imported.module.get();
   const Ports ports(model, module);
-  if (job.loss == Loss::Dpo)
-    labels.sides.assign(preferenceSides.begin(), preferenceSides.end());
+  labels.sides = sidesOf(job.loss);
   const auto add = [&](StateOp port, StringRef name) {
     for (const std::string &side :
          labels.sides.empty() ? std::vector{std::string()} : labels.sides) {
@@ -127,6 +126,9 @@ void addSpecialTokens(Objective &objective, const model::Model &model) {
              : runtime::SpecialTokens();
   if (objective.maskToken < 0)
     objective.maskToken = own.mask;
+  if (record && objective.blankToken < 0)
+    for (const int64_t token : runtime::tokensIn(record->files["config.json"], "pad_token_id"))
+      objective.blankToken = token;
   if (objective.specialTokens.empty())
     objective.specialTokens = own.all;
 }

@@ -59,19 +59,6 @@ double flopsOf(const Subject &subject) {
   return flops;
 }
 
-/// Of the cluster's first devices together, or 0 if that of any is unknown.
-double peakFlopsOf(const Cluster &cluster, int64_t devices) {
-  double peak = 0;
-  for (const Node &node : cluster.nodes) {
-    const int64_t used = std::min(devices, node.devices);
-    if (used > 0 && node.device.peakHalfFlops <= 0)
-      return 0;
-    peak += static_cast<double>(used) * node.device.peakHalfFlops;
-    devices -= used;
-  }
-  return peak;
-}
-
 bool isSaved(StateOp state) {
   return state.getIsAdded() ||
          llvm::is_contained({StateKind::Weight, StateKind::Statistic, StateKind::Optimizer},
@@ -98,15 +85,28 @@ Workload::Workload(const Subject &subject)
   }
 }
 
+double idealSecondsOf(const Workload &workload, const Cluster &cluster, int64_t devices) {
+  double peak = 0;
+  for (const Node &node : cluster.nodes) {
+    const int64_t used = std::min(devices, node.devices);
+    if (used > 0 && node.device.peakHalfFlops <= 0)
+      return 0;
+    peak += static_cast<double>(used) * node.device.peakHalfFlops;
+    devices -= used;
+  }
+  return workload.flops / peak;
+}
+
 Throughput::Throughput(const Workload &workload, const Planned &planned) {
   const Realization &best = planned.outcome.best;
   const double seconds = best.prediction.stepSeconds;
   samplesPerSecond = static_cast<double>(workload.samples) / seconds;
   if (workload.tokensPerSample > 0)
     tokensPerSecond = samplesPerSecond * static_cast<double>(workload.tokensPerSample);
-  if (const double peak = peakFlopsOf(planned.platform.cluster, best.plan.strategy.rankCount());
-      peak > 0)
-    mfu = workload.flops / seconds / peak;
+  if (const double ideal =
+          idealSecondsOf(workload, planned.platform.cluster, best.plan.strategy.rankCount());
+      ideal > 0)
+    mfu = ideal / seconds;
 }
 
 void Throughput::addTo(llvm::json::Object &report) const {

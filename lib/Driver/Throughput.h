@@ -17,6 +17,9 @@ struct Workload {
   double flops = 0;
 };
 
+/// What its FLOPs take at the peak of a cluster's first devices, or 0 if that of any is unknown.
+double idealSecondsOf(const Workload &workload, const Cluster &cluster, int64_t devices);
+
 struct Throughput {
   Throughput(const Workload &workload, const Planned &planned);
 

@@ -116,7 +116,8 @@ public:
         {"sequence", sequence()},
         {"indexChecks", indexChecks()},
         {"shares", shares ? array("Index", shares.asArrayRef()) : "{}"},
-        {"offloadsToDisk", dist::attr::onDisk(module) ? "true" : "false"}};
+        {"offloadsToDisk", dist::attr::onDisk(module) ? "true" : "false"},
+        {"idealStepSeconds", std::format("{}", labels.idealStepSeconds)}};
     std::string text = arrays + "\nconst Program program{\n";
     for (const auto &[name, value] : fields)
       text += render(".{0} = {1},\n", name, value);
@@ -185,9 +186,9 @@ private:
     SmallVector<std::string> rows;
     for (StateOp state : llvm::make_first_range(numbering.firstSlots))
       if (const std::optional<std::string> role = roleOf(state, numbering.symbols))
-        rows.push_back(
-            tensorRun(state, isPulled(state) ? "Copy" : *role, savedExtentOf(state, numbering),
-startOf(state, labels.constants.contains(state.getWeightName()) && role == "Frozen")));
+        rows.push_back(tensorRun(
+            state, isPulled(state) ? "Copy" : *role, savedExtentOf(state, numbering),
+            startOf(state, labels.constants.contains(state.getWeightName()) && role == "Frozen")));
     return expanded("TensorRun", rows);
   }
 

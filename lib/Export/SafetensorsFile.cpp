@@ -25,7 +25,7 @@ llvm::Error writeSafetensors(const Checkpoint &checkpoint, ArrayRef<Replacement>
     // The parts lie end to end, so the first writes the bytes of all.
     llvm::json::Array names;
     for (const auto &[name, shape] : parts->second) {
-      all.push_back({name, tensor.source->type, shape, write});
+      all.push_back({name, tensor.source->type, Shape(shape.begin(), shape.end()), write});
       if (!names.empty())
         all.back().write = [](raw_ostream &) { return llvm::Error::success(); };
       names.push_back(name);

@@ -61,8 +61,8 @@ Value Update::noise() {
 Value Update::advance(StateOp moment, Next next) {
   const Value value = next(b.cast(load(moment), elementTypeOf(weight())));
   if (moment.getRole() != Role::Momentum || !context.exposesMomentum) {
-    stores.emplace_back(moment, moment.getType() == value.getType() ? value
-                                                                    : roundToBf16(b, value, noise()));
+    stores.emplace_back(
+        moment, moment.getType() == value.getType() ? value : roundToBf16(b, value, noise()));
     return value;
   }
   auto momentum = b.create<MomentumOp>(value);
@@ -74,10 +74,12 @@ Value Update::advanceInBlocks(StringRef name, Next next, int64_t block, bool isS
   const RankedTensorType type = state().getTensorType();
   Shape stored(state().getStoredShape());
   const Blocks blocks(state(), stored.size() - 1, block);
-  const StateOp codes = declare(name + "#int8", type.clone(b.getI8Type()), stored);
+  const StateOp codes = declare(name + "#int8", type.clone(type.getShape(), b.getI8Type()), stored);
   stored.back() /= block;
   const StateOp scales = declare(name + "#scales", type.clone(blocks.outerShape()), stored);
-  const auto spread = [&](Value each) { return b.reshape(blocks.spread(b, each), type.getShape()); };
+  const auto spread = [&](Value each) {
+    return b.reshape(blocks.spread(b, each), type.getShape());
+  };
 
   const Levels levels{b, isSquare};
   const Value value = next(b.multiply(levels.shareOf(load(codes)), spread(load(scales))));
@@ -96,7 +98,8 @@ Value Update::advance(StringRef name, Next next, std::optional<Role> role) {
   const auto storage = stored.size() > 1 && type.getElementType().isF32() ? context.storage : Fp32;
   if (const auto block = storage == Int8 ? blockSizeFor(stored.back()) : std::nullopt)
     return advanceInBlocks(name, next, *block, role == Role::Variance);
-  StateOp moment = declare(name, storage == Fp32 ? type : type.clone(b.getBF16Type()), stored);
+  StateOp moment =
+      declare(name, storage == Fp32 ? type : type.clone(type.getShape(), b.getBF16Type()), stored);
   moment.setRole(role);
   return advance(moment, next);
 }

@@ -52,7 +52,8 @@ AddLossOptions lossOf(const Job &job) {
           listOf(own.specialTokens),
           own.maskRatio,
           listOf(own.metrics),
-          listOf(own.updates)};
+          listOf(own.updates),
+          std::max<int64_t>(own.blankToken, 0)};
 }
 
 int64_t delayOf(const Sync &sync) { return sync.method == Sync::AsyncServer ? sync.delay : 0; }
@@ -143,10 +144,8 @@ LogicalResult Pipeline::run(ModuleOp module) {
 
 Pipeline &Pipeline::repeatBatch(int64_t copies) {
   add(createRepeatBatch({copies}));
-  return job.loss == Loss::Dpo
-             ? add(createRepeatBatch(
-                   {std::ssize(preferenceSides), {preferenceSides.begin(), preferenceSides.end()}}))
-             : *this;
+  const SmallVector<std::string> sides = listOf(sidesOf(job.loss));
+  return sides.empty() ? *this : add(createRepeatBatch({std::ssize(sides), sides}));
 }
 
 Pipeline &Pipeline::normalize(int64_t copies, ModuleOp reference) {
@@ -164,7 +163,8 @@ Pipeline &Pipeline::normalize(int64_t copies, ModuleOp reference) {
   if (!adaptation.quantize.empty())
     add(createQuantize({listOf(adaptation.quantize), listOf(adaptation.quantizableNodes)}));
   if (!adaptation.lora.empty())
-    add(createAddAdapters({listOf(adaptation.lora), adaptation.loraRank, adaptation.loraScale(), adaptation.loraDropout}));
+    add(createAddAdapters({listOf(adaptation.lora), adaptation.loraRank, adaptation.loraScale(),
+                           adaptation.loraDropout}));
   // None of those changes the reference, which so is the base without its adapters.
   if (reference)
     add(std::make_unique<AttachReference>(reference,
@@ -202,7 +202,8 @@ Pipeline &Pipeline::buildStep(int64_t stages) {
     add(createSplitUpdates());
   add(createCountStrayIndices());
   if (job.trains())
-    add(createDifferentiate(), createAddOptimizer({job.optimizer, job.precision, job.sync.method, job.optimizerPrecision}));
+    add(createDifferentiate(), createAddOptimizer({job.optimizer, job.precision, job.sync.method,
+                                                   job.optimizerPrecision}));
   if (!job.adaptation.quantize.empty())
     add(createTrackRanges());
   if (job.precision != Precision::Fp32)
@@ -254,7 +255,8 @@ Pipeline &Pipeline::stage() {
     add(std::move(method)).observe("sync");
   if (strategy.offload.movesWeights())
     add(createOffloadStates({strategy.offload.disk}));
-  add(createFormStages({strategy.pp, listOf(plan.stageEnds), strategy.schedule, listOf(plan.batchShares)}),
+  add(createFormStages(
+          {strategy.pp, listOf(plan.stageEnds), strategy.schedule, listOf(plan.batchShares)}),
       createChunkIntermediates(), createPipelineCollectives(),
       createAssignOwners({job.sync.trainsLocally()}), createScatterMessages(),
       createPrefetchWeights());
@@ -284,8 +286,8 @@ Pipeline &Pipeline::schedule(StringRef observedAs) {
       createDuplicateProducers());
   // Workspaces and moved waits change lifetimes, so the arena is laid out last.
   add(createFormKernels(), createFuseEpilogues(), createCastToFp8(), createWriteInPlace(),
-      createSelectImplementations(), createStreamStates(), createOverlapTransfers({plan.bucketBytes}),
-      createBatchKernels(), createPlanArena());
+      createSelectImplementations(), createStreamStates(),
+      createOverlapTransfers({plan.bucketBytes}), createBatchKernels(), createPlanArena());
   return add(createCheckOrder()).end(Phase::Schedule).observe(observedAs);
 }
 

@@ -11,7 +11,7 @@ namespace partita {
 
 namespace {
 /// A state's symbol, and one of its members.
-using Member = std::pair<FlatSymbolRefAttr, int64_t>;
+using Member = std::pair<SymbolRefAttr, int64_t>;
 
 /// A user's own copies begin one user ahead and end one behind. So a state stays in the device's
 /// memory between users that are this close, where a copy in would overtake the copy out.
@@ -82,8 +82,8 @@ private:
   [[nodiscard]] func::FuncOp calleeOf(exec::CallOp call) const {
     return symbols.lookup<func::FuncOp>(call.getCalleeAttr().getAttr());
   }
-  [[nodiscard]] graph::StateOp stateOf(FlatSymbolRefAttr name) const {
-    return symbols.lookup<graph::StateOp>(name.getAttr());
+  [[nodiscard]] graph::StateOp stateOf(SymbolRefAttr name) const {
+    return symbols.lookup<graph::StateOp>(name.getRootReference());
   }
 
   /// Those uses of a state that need it in the device's memory.
@@ -134,9 +134,9 @@ private:
   Value bufferOf(OpBuilder &b, Member member) const {
     graph::StateOp state = stateOf(member.first);
     const RankedTensorType type = state.getTensorType();
-    return b.create<exec::StateOp>(state.getLoc(),
-                                   MemRefType::get(type.getShape(), type.getElementType()),
-                                   member.first, b.getI64IntegerAttr(member.second));
+    return b.create<exec::StateOp>(
+        state.getLoc(), MemRefType::get(type.getShape(), type.getElementType()),
+        FlatSymbolRefAttr::get(state), b.getI64IntegerAttr(member.second));
   }
 
   /// No copy passes a call that works on offloaded states where they lie.
@@ -220,7 +220,8 @@ private:
   uint64_t nextChannel = 0;
   DenseMap<Operation *, SmallVector<exec::CallOp>> callers;
   DenseSet<Operation *> visited;
-  /// The functions that reach offloaded states without a temporary: the host's, and those that copy.
+  /// The functions that reach offloaded states without a temporary: the host's, and those that
+  /// copy.
   DenseSet<Operation *> inPlace;
   /// Of the arguments that stand for states.
   DenseSet<Value> written;

@@ -21,8 +21,8 @@ std::optional<runtime::Encoding> encodingFor(const LayerWeight &weight, Storage 
     return std::nullopt;
   if (storage == Storage::Bf16)
     return runtime::Encoding{storage, static_cast<int>(state.getStoredShape().size() - 1)};
-  for (const ReshapeGroup &group : llvm::reverse(
-           reshapeGroups(state.getStoredShape(), state.getTensorType().getShape()))) {
+  for (const ReshapeGroup &group :
+       llvm::reverse(reshapeGroups(state.getStoredShape(), state.getTensorType().getShape()))) {
     const unsigned axis = group.from.back();
     const auto block = blockSizeFor(state.getStoredShape()[axis], storage == Storage::Nf4 ? 2 : 1);
     if (block && layer.axes[group.to.back()].isSummed)
@@ -38,7 +38,7 @@ public:
     mlir::Builder types(weight.getContext());
     const RankedTensorType type = weight.getTensorType();
     if (storage == Storage::Bf16) {
-      codes = declare(encoding, type.clone(types.getBF16Type()), symbols);
+      codes = declare(encoding, type.clone(type.getShape(), types.getBF16Type()), symbols);
       return;
     }
     blocks.emplace(weight, encoding.axis, encoding.block);
@@ -61,7 +61,8 @@ public:
     } else {
       constexpr int64_t halves = 2, bits = 4;
       scale = repeat(b, repeat(b, scale, dimension, shapeOf(levels)[dimension]), dimension, halves);
-      const Value shift = b.cast(b.multiply(b.iota(shapeOf(scale), dimension), bits), b.getI8Type());
+      const Value shift =
+          b.cast(b.multiply(b.iota(shapeOf(scale), dimension), bits), b.getI8Type());
       levels = b.create<Nf4Op>(
           scale.getType(), b.apply<arith::ShRSIOp>(repeat(b, levels, dimension, halves), shift));
     }
@@ -109,7 +110,8 @@ struct EncodeWeights : impl::EncodeWeightsBase<EncodeWeights> {
       }
     }
     if (replaced.empty()) {
-      emitError(getOperation().getLoc(), "--frozen-precision: no matmul has a frozen weight to store")
+      emitError(getOperation().getLoc(),
+                "--frozen-precision: no matmul has a frozen weight to store")
               .attachNote()
           << "freeze some with --lora or --freeze; int8 and nf4 also need rows of 8 or more";
       return signalPassFailure();

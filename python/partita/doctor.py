@@ -91,19 +91,42 @@ def check_processor() -> Finding:
     return Finding("processor", True, ", ".join([*facts, f"{memory:.1f} GiB"]))
 
 
-def check_gpus() -> list[Finding]:
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    mebibytes: int
+    capability: float
+    driver: str
+
+
+def query_gpus() -> list[Gpu]:
     fields = "index,name,memory.total,compute_cap,driver_version"
+    table = output_of("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader")
+    rows = re.findall(r"^\d+, (.*), (\d+) MiB, ([\d.]+), (.*)$", table, re.MULTILINE)
+    return [Gpu(name, int(size), float(capability), driver) for name, size, capability, driver in rows]
+
+
+def find_gpus() -> list[Gpu]:
+    """As many as CUDA_VISIBLE_DEVICES leaves."""
+    gpus = query_gpus() if shutil.which("nvidia-smi") else []
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return gpus
+    names = [name.strip() for name in visible.split(",") if name.strip() not in ("", "-1")]
+    by_number = {str(number): gpu for number, gpu in enumerate(gpus)}
+    return [by_number.get(name, gpus[0]) for name in names[: len(gpus)]]
+
+
+def check_gpus() -> list[Finding]:
     advice = "--target cuda programs compile here, and run where there is a GPU"
     if shutil.which("nvidia-smi") is None:
         return [Finding("GPUs", False, "none: nvidia-smi is not on the PATH", advice)]
     try:
-        table = output_of("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader")
+        gpus = query_gpus()
     except PartitaError as error:
         return [Finding("GPUs", False, str(error), "check the NVIDIA driver")]
-    rows = [row for line in table.splitlines() if len(row := line.split(", ")) == 5]
     return [
-        Finding(f"GPU {index}", True, f"{name}, {memory}, capability {capability}, driver {driver}")
-        for index, name, memory, capability, driver in rows
+        Finding(f"GPU {index}", True, f"{gpu.name}, {gpu.mebibytes} MiB, capability {gpu.capability}, driver {gpu.driver}")
+        for index, gpu in enumerate(gpus)
     ] or [Finding("GPUs", False, "none", advice)]
 
 

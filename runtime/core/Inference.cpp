@@ -44,7 +44,7 @@ void writeAllOutputs(const RunningJob &job, Samples &data, OutputWriter &writer,
     });
     job.trace.endStep();
     if (const Index count = std::min(batchSize, samples - position); job.isLeader())
-      progress.advance(position + count, count, std::nullopt);
+      progress.advance(position + count, static_cast<double>(count), std::nullopt);
   }
 }
 
@@ -57,8 +57,8 @@ void infer(const RunningJob &job) {
   });
   if (const auto madeUp = data.describeMadeUp())
     job.note(*madeUp);
-  OutputWriter writer = makeTogether(job.world, opening,
-                                     [&] { return OutputWriter(job, data.sides.front().data()); });
+  OutputWriter writer =
+      makeTogether(job.world, opening, [&] { return OutputWriter(job, data.only()); });
   loadUnlessLive(job);
 
   writeOutputsFile(job, writer.fileLayout(),

@@ -47,7 +47,18 @@ Index lastStepOf(const RunningJob &job, const RunPosition &position, Index sampl
 
 SampleOrder orderOf(const Options &options, const Samples &data) {
   return {options.shuffle ? SampleOrder::Kind::Shuffled : SampleOrder::Kind::Repeated, data.count(),
-          options.seed};
+          options.seed, data.strata()};
+}
+
+/// An entry for shorter sequences counts for its share of the positions.
+void addRates(const Program &program, const Entry &entry, StepMetrics &metrics) {
+  const auto length = static_cast<double>(program.tokensPerSample);
+  const double share = &entry == program.entryFor(entry.kind) || length == 0
+                           ? 1
+                           : static_cast<double>(entry.length) / length;
+  metrics.samples = share * static_cast<double>(program.batchSize);
+  metrics.tokensPerSecond = metrics.samples * length / metrics.seconds;
+  metrics.mfu = share * program.idealStepSeconds / metrics.seconds;
 }
 
 /// --eval-data.
@@ -229,7 +240,8 @@ private:
 
   [[nodiscard]] bool isEvaluationDue() const {
     return evaluator && position.history.step != position.step &&
-           (job.options.evaluatesAt(position.step) || position.step >= lastStep);
+           (job.options.evaluatesAt(position.step) || position.step >= lastStep ||
+            (position.step == 0 && job.options.evaluatesFirst));
   }
 
   [[nodiscard]] double currentLearningRate() const {
@@ -276,6 +288,7 @@ private:
     outcome.metrics.lr = lr;
     outcome.metrics.figures = readFigures();
     outcome.metrics.seconds = stopwatch.seconds();
+    addRates(job.program, *entry, outcome.metrics);
     job.trace.endStep();
     return outcome;
   }
@@ -368,7 +381,7 @@ private:
   void record(const StepMetrics &metrics) {
     toLog([&](RunLog &own) {
       own.addStep(metrics);
-      progress.advance(metrics.step, job.program.batchSize, metrics.loss);
+      progress.advance(metrics.step, metrics.samples, metrics.loss, metrics.mfu);
     });
     const bool inspects = !job.options.inspected.empty() || !job.program.activations.empty();
     // A step that went wrong is the one most worth a look.

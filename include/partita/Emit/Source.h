@@ -21,6 +21,7 @@ struct ProgramLabels {
   int64_t startToken = -1;
   std::vector<int64_t> stopTokens;
   std::vector<std::string> sides;
+  double idealStepSeconds = 0;
 };
 
 /// The text is the same for all targets but for the header that it includes.

@@ -1,12 +1,15 @@
 // What `partita export` is to write.
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include "partita/runtime/Contract.h"
 
 namespace partita {
 
-enum class ExportFormat : uint8_t { Onnx, Safetensors, Pretrained };
+/// The Python package writes the last two.
+enum class ExportFormat : uint8_t { Onnx, Safetensors, Pretrained, Peft, Gguf };
+template <>
+inline constexpr std::array runtime::enumNames<ExportFormat>{"onnx", "safetensors", "pretrained",
+                                                             "peft", "gguf"};
 
 struct ExportOptions {
   /// If absent, it follows from the output's name.

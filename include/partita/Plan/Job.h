@@ -24,12 +24,15 @@ enum class Loss : uint8_t {
   MaskedLanguageModel,
   Distillation,
   Dpo,
-  Grpo
+  Grpo,
+  Contrastive,
+  Ctc
 };
 template <>
 inline constexpr std::array runtime::enumNames<Loss>{
-    "none",   "cross-entropy", "causal-lm", "mse", "bce", "bce-with-logits",
-    "output", "masked-lm",     "distill",   "dpo", "grpo"};
+    "none",   "cross-entropy", "causal-lm", "mse", "bce",  "bce-with-logits",
+    "output", "masked-lm",     "distill",   "dpo", "grpo", "contrastive",
+    "ctc"};
 enum class Precision : uint8_t { Fp32, Bf16, Fp16, Fp8 };
 template <>
 inline constexpr std::array runtime::enumNames<Precision>{"fp32", "bf16", "fp16", "fp8"};
@@ -69,14 +72,21 @@ struct Objective {
   /// Those that are never masked.
   std::vector<int64_t> specialTokens;
   double maskRatio = 0.15;
+  /// CTC's, or -1 if it is not given.
+  int64_t blankToken = -1;
   /// The outputs whose means are logged.
   std::vector<std::string> metrics;
   /// Each is "OUTPUT=GLOB". The outputs' losses take turns in a step, and each trains its weights.
   std::vector<std::string> updates;
 };
 
-/// What the names of a pair's inputs begin with, under DPO.
-inline constexpr std::array preferenceSides{"chosen_", "rejected_"};
+/// Where a sample is a pair of sequences: what the names of their inputs begin with.
+inline std::vector<std::string> sidesOf(Loss loss) {
+  if (loss == Loss::Dpo)
+    return {"chosen_", "rejected_"};
+  return loss == Loss::Contrastive ? std::vector<std::string>{"anchor_", "positive_"}
+                                   : std::vector<std::string>();
+}
 /// What those of a teacher's tensors do.
 inline constexpr const char *teacherPrefix = "teacher/";
 

@@ -21,12 +21,13 @@ def AddLoss : TrainPass<"add-loss"> {
     ListOption<"classWeights", "class-weights", "double", "How much each class counts">,
     Option<"labelSmoothing", "label-smoothing", "double", "0", "The share of each label that all classes get">,
     Option<"beta", "beta", "double", "0", "How closely `dpo` and `grpo` keep to the reference">,
-    Option<"temperature", "temperature", "double", "1", "What `distill` divides the logits by">,
+    Option<"temperature", "temperature", "double", "1", "What `distill` and `contrastive` divide the logits by">,
     Option<"maskToken", "mask-token", "int64_t", "-1", "What `masked-lm` hides a token by">,
     ListOption<"specialTokens", "special-tokens", "int64_t", "Those that it never hides">,
     Option<"maskRatio", "mask-ratio", "double", "0.15", "The share of tokens that it asks for">,
     ListOption<"metrics", "metrics", "std::string", "The outputs whose means are logged">,
-    ListOption<"updates", "updates", "std::string", "Each is OUTPUT=GLOB: a loss, and weights that it trains">];
+    ListOption<"updates", "updates", "std::string", "Each is OUTPUT=GLOB: a loss, and weights that it trains">,
+    Option<"blankToken", "blank-token", "int64_t", "0", "The class that `ctc` takes for no token">];
 }
 
 def SplitLoss : TrainPass<"split-loss"> {

@@ -8,7 +8,7 @@
 namespace partita::driver {
 
 namespace {
-constexpr double dpoBeta = 0.1;
+constexpr double dpoBeta = 0.1, contrastiveTemperature = 0.05;
 
 Names<Loss> losses() {
   Names<Loss> names = namesOf<Loss>();
@@ -23,6 +23,7 @@ void parseLoss(Job &job, llvm::StringRef text) {
   job.lossOutput = output;
   job.generates = job.loss == Loss::Grpo;
   job.objective.beta = job.loss == Loss::Dpo ? dpoBeta : 0;
+  job.objective.temperature = job.loss == Loss::Contrastive ? contrastiveTemperature : 1;
 }
 
 void parseClassWeights(Objective &objective, llvm::StringRef list) {
@@ -42,8 +43,9 @@ std::string complaintAboutMetric(llvm::StringRef name) {
   };
   if (name.empty() || name.size() > longest || !llvm::all_of(name, isPlain))
     return "'" + name.str() + "' cannot be logged: a name has up to 48 letters, digits and _-./";
-  return llvm::is_contained(
-             {"step", "loss", "grad_norm", "lr", "seconds", "bytes_sent", "loss_scale"}, name)
+  return llvm::is_contained({"step", "loss", "grad_norm", "lr", "seconds", "bytes_sent",
+                             "loss_scale", "tokens_per_second", "mfu"},
+                            name)
              ? "'" + name.str() +
                    "' cannot be logged, as each step already has a field of that name"
              : "";
@@ -96,6 +98,10 @@ public:
           ->transform(runtime::count(0, largestSize))
           ->allow_extra_args(false)
           ->type_name("ID");
+    only({Loss::Ctc}, app.add_option("--blank-token", own.blankToken,
+                                     "The class for no token. Default: the model's padding, or 0"))
+        ->transform(runtime::count(0, largestSize))
+        ->type_name("ID");
   }
 
   void addReference() const {
@@ -108,9 +114,9 @@ public:
     only({Loss::Distillation},
          app.add_option("--teacher", own.teacher, "The ONNX file to learn from"))
         ->type_name("FILE");
-    only({Loss::Distillation},
+    only({Loss::Distillation, Loss::Contrastive},
          addNumber("--temperature", own.temperature,
-                   "What both models' logits are divided by. Default 1", "above 0",
+                   "What logits are divided by. Default 1, and 0.05 for contrastive", "above 0",
                    [](double x) { return std::isnormal(static_cast<float>(x)) && x > 0; }));
   }
 

@@ -19,11 +19,13 @@ struct PythonCommand {
 };
 /// The Python package parses their flags, and prints their help.
 constexpr std::array pythonCommands = {
+    PythonCommand{"train", "Fine-tune a model on a data file, from import to export"},
     PythonCommand{"import",
                   "Turn a Hugging Face model into an ONNX file that is made for training"},
-    PythonCommand{"data", "Turn text or JSON Lines into tokens to train on"},
+    PythonCommand{"data", "Turn text, records or images into samples to train on"},
     PythonCommand{"launch", "Start an executable on its ranks, and restart it if it fails"},
     PythonCommand{"generate", "Answer prompts with a language model"},
+    PythonCommand{"report", "Draw a run's curves, or send them to Weights & Biases or MLflow"},
     PythonCommand{"doctor", "Check the toolchain and the devices"}};
 
 void addPlanFile(CLI::App &app, Options &options) {
@@ -88,6 +90,10 @@ void addCommands(CLI::App &app, Options &options, JobFile &jobFile) {
                   "The processor to build for, as -march names it. Default: this machine's")
       ->type_name("NAME");
   compile
+      .add_flag("--bundle", options.bundles,
+                "Write a folder with the program, its libraries and MPI, for a host without them")
+      ->excludes("--emit");
+  compile
       .add_option("-o,--output", options.output,
                   "The executable, or the folder for other kinds of output")
       ->type_name("PATH")
@@ -121,21 +127,20 @@ void addCommands(CLI::App &app, Options &options, JobFile &jobFile) {
       command(Command::Export, "export", "Write trained weights back into a model",
               "run/ --model gpt2.onnx -o tuned.onnx");
   exporting.add_option("run", options.run, "A run's folder, or one of its checkpoints")->required();
-  exporting.add_option("--model", options.model, "The ONNX file that was trained")
-      ->type_name("FILE")
-      ->required();
+  exporting
+      .add_option("--model", options.model,
+                  "The ONNX file that was trained. Default: that of partita train")
+      ->type_name("FILE");
   exporting.add_option("-o,--output", options.output, "The file or the folder to write")
       ->type_name("PATH")
       ->required();
   const auto parseFormat = [&options](const std::string &text) {
-    options.exporting.format = valueIn<ExportFormat>({{"onnx", ExportFormat::Onnx},
-                                                      {"safetensors", ExportFormat::Safetensors},
-                                                      {"pretrained", ExportFormat::Pretrained}},
-                                                     "--format", text);
+    options.exporting.format = valueIn(namesOf<ExportFormat>(), "--format", text);
   };
   exporting.add_option_function<std::string>(
       "--format", parseFormat,
-      "onnx, safetensors, or pretrained: a folder for from_pretrained. Default: as -o is named");
+      "onnx, safetensors, pretrained: a folder for from_pretrained, peft: the adapters alone, or "
+      "gguf: a file for llama.cpp. Default: as -o is named");
   exporting.add_flag("--training", options.exporting.training,
                      "Keep the ONNX graph's Dropout and BatchNormalization in training mode");
   exporting

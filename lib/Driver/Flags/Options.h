@@ -45,6 +45,7 @@ struct Options {
   /// Empty for this machine's.
   std::string processor;
   Emit emit = Emit::Executable;
+  bool bundles = false;
   /// After which the chosen plan's IR is printed.
   std::vector<std::string> printedPasses;
   bool timesPasses = false;

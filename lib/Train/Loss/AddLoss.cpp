@@ -218,7 +218,7 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
     if (failed(Summation(getOperation(),
                          {loss, output, scaled, llvm::to_vector(classWeights), labelSmoothing, beta,
                           temperature, maskToken, llvm::to_vector(specialTokens), maskRatio,
-                          llvm::to_vector(metrics), llvm::to_vector(updates)})
+                          llvm::to_vector(metrics), llvm::to_vector(updates), blankToken})
                    .run()))
       signalPassFailure();
   }

@@ -31,7 +31,7 @@ FailureOr<Value> LossBuilder::build(Loss loss, StateOp output, Value value) {
     return b.cast(mean(value), b.getF32Type());
 
   const Sizes stored = output.getStoredShape();
-  const int64_t sequences = batchSize() * (loss == Loss::Dpo ? std::ssize(preferenceSides) : 1);
+  const int64_t sequences = batchSize() * std::max<int64_t>(std::ssize(sidesOf(loss)), 1);
   if (stored.empty() || stored[0] % sequences != 0)
     return refuse(
         "does not have samples first; for a loss that the graph computes, use output:NAME");
@@ -49,6 +49,10 @@ FailureOr<Value> LossBuilder::build(Loss loss, StateOp output, Value value) {
   if (!options.classWeights.empty() && std::ssize(options.classWeights) != classes)
     return refuse("has " + Twine(classes) + " classes, and --class-weights gives " +
                   Twine(options.classWeights.size()));
+  if (loss == Loss::Contrastive && (perSample.size() != 1 || batchSize() < 2))
+    return refuse("is not one vector for each of two samples or more, as contrastive needs");
+  if (loss == Loss::Contrastive)
+    return contrastive(value, classes);
   if (loss == Loss::Distillation)
     return distillation(output, perBatch(value, perSample), perSample);
   if (loss == Loss::CrossEntropy)
@@ -61,6 +65,10 @@ FailureOr<Value> LossBuilder::build(Loss loss, StateOp output, Value value) {
   if (loss == Loss::Dpo)
     return dpo(output, value, perSample);
   const Value logits = perBatch(value, perSample);
+  if (loss == Loss::Ctc && options.blankToken >= classes)
+    return refuse("has no class for the --blank-token");
+  if (loss == Loss::Ctc)
+    return ctc(logits, perSample);
   if (loss == Loss::Grpo)
     return grpo(output, logits, perSample);
   if (loss == Loss::CausalLanguageModel)

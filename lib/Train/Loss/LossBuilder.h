@@ -61,6 +61,10 @@ private:
   /// Hides some of the model's tokens from it, and gives those as labels.
   Value maskTokens(int64_t vocabulary);
 
+  // Losses that match two things up.
+  Value contrastive(Value embeddings, int64_t width);
+  Value ctc(Value logits, Sizes perSample);
+
   // Losses that compare with a frozen model.
   Value loadReference(graph::StateOp output, Value like);
   Value logSoftmax(Value logits);

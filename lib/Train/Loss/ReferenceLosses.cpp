@@ -40,8 +40,9 @@ Value LossBuilder::distillation(StateOp output, Value logits, Sizes perSample) {
 
 /// The logits have the two sides of each pair first.
 Value LossBuilder::dpo(StateOp output, Value logits, Sizes perSample) {
-  const StringRef tokens = firstInput.getMemberName().substr(StringRef(preferenceSides[0]).size());
-  const Value labels = shifted(b.stack(llvm::map_to_vector(preferenceSides, [&](StringRef side) {
+  const std::vector<std::string> sides = sidesOf(Loss::Dpo);
+  const StringRef tokens = firstInput.getMemberName().substr(sides[0].size());
+  const Value labels = shifted(b.stack(llvm::map_to_vector(sides, [&](StringRef side) {
     return loadLabels(side + "labels", perSample[0], perSample[1], side + tokens);
   })));
   Shape shape(shapeOf(labels));

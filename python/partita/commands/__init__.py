@@ -3,28 +3,33 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from partita.commands import data, doctor, generate, import_model, launch
+from partita.commands import data, doctor, generate, handed_over, import_model, launch, report, train
 from partita.commands.parser import Parser
 from partita.errors import PartitaError
 
 COMMANDS = {
+    "train": train,
     "import": import_model,
     "data": data,
     "launch": launch,
     "generate": generate,
+    "report": report,
     "doctor": doctor,
 }
-PACKAGE_NAMES = {"onnx_ir": "onnx-ir"}
+HANDED_OVER: dict[str, Callable[..., int]] = {"export": handed_over.export, "bundle": handed_over.bundle}
+PACKAGE_NAMES = {"onnx_ir": "onnx-ir", "PIL": "pillow"}
 
 
 def run(words: Sequence[str]) -> int:
     name, *flags = words
-    command = COMMANDS[name]
-    parser = Parser(name, command.__doc__ or "")
-    command.add_flags(parser)
     try:
+        if name in HANDED_OVER:
+            return HANDED_OVER[name](*flags)
+        command = COMMANDS[name]
+        parser = Parser(name, command.__doc__ or "")
+        command.add_flags(parser)
         return int(command.run(parser.parse(flags)))
     except ModuleNotFoundError as error:
         module = (error.name or "").partition(".")[0]

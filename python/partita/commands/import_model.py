@@ -24,6 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--image-size", type=positive, metavar="N", help="Default: what its processor gives")
     add("--packed", action="store_true", help="Take position_ids, and keep packed samples apart")
     add("--token-types", action="store_true", help="Take token_type_ids, as for sentence pairs")
+    add("--float32", action="store_true", help="Widen weights that are saved in 16 bits")
 
 
 def run(flags: argparse.Namespace) -> int:
@@ -39,13 +40,14 @@ def run(flags: argparse.Namespace) -> int:
         image_size=flags.image_size,
         packed=flags.packed,
         token_types=flags.token_types,
+        float32=flags.float32,
     )
     output = flags.output or Path(f"{Path(flags.source).resolve().name}.onnx")
     imported = import_model(request, output)
     for message in imported.notes:
         note(message)
     print(f"wrote {output}: {imported.architecture}, {imported.parameter_count:,} parameters")
-    print(f"it takes {', '.join(imported.inputs)}, and gives logits")
+    print(f"it takes {', '.join(imported.inputs)}, and gives {imported.task.output}")
     sizes = "".join(f" --dim {name}={size}" for name, size in imported.sizes.items())
     print(f"next: partita plan {shlex.quote(str(output))} --loss {imported.loss} --batch 8{sizes}")
     return 0

@@ -26,7 +26,11 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         self.words = words
-        return self.parse_args(words)
+        # A command that hands flags on has a default for them.
+        if self.get_default("others") is None:
+            return self.parse_args(words)
+        flags, flags.others = self.parse_known_args(words)
+        return flags
 
     def error(self, message: str) -> NoReturn:
         """An unknown flag comes first, since it is often why another one is missing."""

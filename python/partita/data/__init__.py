@@ -1,1 +1,1 @@
-"""From text and JSON Lines to the files that an executable trains on: `preparing.prepare`."""
+"""From text, records and images to the files that an executable trains on: `preparing.prepare`."""

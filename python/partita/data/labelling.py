@@ -94,8 +94,9 @@ def label(tokenizer: Tokenizer, record: Chat | Completion, use_template: bool) -
         turns = {"user": record.prompt, "assistant": record.completion}
         messages = [{"role": role, "content": content} for role, content in turns.items()]
         return label_chat(tokenizer, Chat(record.where, messages))
-    text = record.prompt + record.completion
-    answer = [(len(record.prompt), len(text))] if record.completion else []
+    prompt = record.framed or record.prompt
+    text = prompt + record.completion
+    answer = [(len(prompt), len(text))] if record.completion else []
     body = label_spans(tokenizer, text, answer)
     return Labelled(
         [*tokenizer.opening, *body.tokens, *tokenizer.closing],

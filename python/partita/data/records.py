@@ -1,4 +1,4 @@
-"""Reads JSON records, and tells documents from conversations."""
+"""The kinds of record, and how JSON spells their parts."""
 
 import json
 from collections.abc import Iterator
@@ -18,13 +18,27 @@ class Document:
 
     where: str
     text: str
+    # The record's other keys, which nothing reads.
+    unread: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """One document, of any length."""
+
+    where: str
+    parts: Iterator[str]
 
 
 @dataclass(frozen=True)
 class Completion:
+    """Or a source and its target."""
+
     where: str
     prompt: str
     completion: str
+    # What a model without a chat template is given in the place of `prompt`, if that differs.
+    framed: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +60,58 @@ class Preference:
     rejected: Completion | Chat
 
 
-Record = Document | Completion | Chat | Preference
+@dataclass(frozen=True)
+class LabelledText:
+    where: str
+    texts: tuple[str, ...]
+    label: str
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    where: str
+    image: Path | bytes
+    label: str
+
+
+@dataclass(frozen=True)
+class Question:
+    """`answer` is its characters in the context, or None if that has none."""
+
+    where: str
+    question: str
+    context: str
+    answer: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Match:
+    """Two texts whose embeddings should be near."""
+
+    where: str
+    anchor: str
+    positive: str
+
+
+@dataclass(frozen=True)
+class Speech:
+    where: str
+    audio: Path | bytes
+    transcript: str
+
+
+@dataclass(frozen=True)
+class Incomplete:
+    """It leaves a part blank that it cannot do without."""
+
+    where: str
+
+
+Conversation = Completion | Chat | Preference
+Classified = LabelledText | LabelledImage
+Record = Document | TextFile | Conversation | Classified | Question | Match | Speech | Incomplete
+# ShareGPT's, and other spellings.
+ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
 SIDES = ("chosen", "rejected")
 
 
@@ -141,6 +206,9 @@ def tools_of(value: Any, name: str, nested: str, where: str) -> list[dict[str, A
 def message_of(fields: Message, where: str) -> Message:
     """Tables fill the keys that a message lacks with null, and templates ask which keys it has."""
     message = {key: value for key, value in fields.items() if value is not None}
+    if "role" not in message and {"from", "value"} <= message.keys():
+        speaker = text_of(message.pop("from"), "from", where).lower()
+        message |= {"role": ROLES.get(speaker, speaker), "content": message.pop("value")}
     calls = tools_of(message.pop("tool_calls", None), "tool_calls", "arguments", where)
     if "function_call" in message:
         legacy = [{"type": "function", "function": message.pop("function_call")}]
@@ -192,39 +260,3 @@ def preference_of(fields: dict[str, Any], where: str) -> Preference:
         raise InputError(f"{where}: 'chosen' and 'rejected' share no prompt", "add a 'prompt'")
     tools = tools_of(fields.get("tools"), "tools", "parameters", where) or None
     return Preference(where, *(Chat(where, chat, shared, tools) for chat in chats))
-
-
-def is_label(key: str) -> bool:
-    return key.lower() in ("label", "labels", "target", "class")
-
-
-def record_of(fields: Any, where: str, text_field: str | None) -> Record:
-    if not isinstance(fields, dict):
-        raise InputError(f"{where} is {json.dumps(fields)[:40]}, and must be an object")
-    if text_field is None and all(side in fields for side in SIDES):
-        return preference_of(fields, where)
-    if text_field is None and "messages" in fields:
-        return chat_of(fields, [], "messages", where)
-    if text_field is None and ("prompt" in fields and "completion" in fields):
-        names = ("prompt", "completion")
-        if not isinstance(fields["prompt"], list):
-            return Completion(where, *(text_of(fields[name], name, where) for name in names))
-        return chat_of(fields, messages_of(fields["prompt"], "prompt", where), "completion", where)
-    name = text_field or "text"
-    if name not in fields:
-        raise InputError(
-            f"{where} has no '{name}'; it has {', '.join(map(repr, fields)) or 'nothing'}",
-            "a record holds 'text', 'messages', 'prompt' and 'completion', or 'chosen' and "
-            "'rejected'; --field NAME takes the text from another key",
-        )
-    if text_field is None and (label := next((key for key in fields if is_label(key)), None)):
-        raise InputError(
-            f"{where} has a '{label}', which a token file cannot hold",
-            "to learn the text alone, give --field text; for a classifier, save input_ids, "
-            "attention_mask and labels as safetensors",
-        )
-    return Document(where, text_of(fields[name], name, where))
-
-
-def read_records(path: Path, lines: Iterator[str], text_field: str | None) -> Iterator[Record]:
-    return (record_of(value, where, text_field) for where, value in read_values(path, lines))

@@ -12,6 +12,8 @@ from partita.errors import InputError, summarize
 from partita.files import check_is_not_a_missing_path
 
 Span = tuple[int, int]
+LONGEST_ROW = 2**24
+LENGTH_LIMITS = ("max_position_embeddings", "n_positions", "max_target_positions")
 PIECE_CHARACTERS = 1 << 18
 CONTEXT_CHARACTERS = 64
 # A word's end is where tokenizers split too. Scripts without spaces have at least line ends.
@@ -61,9 +63,9 @@ class ByteTokenizer:
 
 
 class HuggingFaceTokenizer:
-    def __init__(self, name: str, template: str | None) -> None:
+    def __init__(self, name: str, template: str | None, revision: str | None = None) -> None:
         self.name = name
-        self.tokenizer = load_pretrained(name)
+        self.tokenizer = load_pretrained(name, revision)
         if template is not None:
             self.tokenizer.chat_template = template
         self.has_template = bool(self.tokenizer.chat_template)
@@ -111,7 +113,7 @@ class HuggingFaceTokenizer:
         return str(text)
 
 
-def load_pretrained(name: str) -> Any:
+def load_pretrained(name: str, revision: str | None = None) -> Any:
     check_is_not_a_missing_path(name)
     import transformers
 
@@ -119,7 +121,7 @@ def load_pretrained(name: str) -> Any:
     try:
         if Path(name).is_file():
             return transformers.PreTrainedTokenizerFast(tokenizer_file=name)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
     except Exception as error:
         reason = "it has no tokenizer that loads" if Path(name).exists() else summarize(error)
         raise InputError(f"--tokenizer {name}: {reason}", advice) from error
@@ -140,9 +142,9 @@ def has_vocabulary(tokenizer: Any) -> bool:
     return len(tokenizer) > len(tokenizer.all_special_ids) + 1
 
 
-def load_tokenizer(name: str, template: str | None = None) -> Tokenizer:
+def load_tokenizer(name: str, template: str | None = None, revision: str | None = None) -> Tokenizer:
     if name != "bytes":
-        return HuggingFaceTokenizer(name, template)
+        return HuggingFaceTokenizer(name, template, revision)
     if template is not None:
         raise InputError("--chat-template needs a Hugging Face --tokenizer")
     return ByteTokenizer()

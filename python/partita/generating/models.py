@@ -1,19 +1,17 @@
 """Finds a model's graph and its tokenizer, and the sizes to compile it for."""
 
-import base64
-import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from partita.api.tool import ask
-from partita.data.tokenizing import HuggingFaceTokenizer
+from partita.data.tokenizing import LENGTH_LIMITS, HuggingFaceTokenizer
 from partita.errors import InputError, summarize
 from partita.files import check_is_not_a_missing_path
 from partita.generating.cache import cached, stamps_of
+from partita.huggingface.record import ModelFile
 
-LENGTH_LIMITS = ("max_position_embeddings", "n_positions", "max_target_positions")
 # Lengths are rounded up, so that most calls find a program that an earlier one has compiled.
 LEAST_LENGTH, LEAST_ENCODER_LENGTH = 256, 32
 
@@ -79,29 +77,19 @@ def imported(source: str) -> Path:
     return cached("models", revision_of(source), make) / "model.onnx"
 
 
-def load_tokenizer(path: Path, companions: dict[str, bytes]) -> HuggingFaceTokenizer:
-    if not any(name.startswith("tokenizer") for name in companions):
+def load_tokenizer(path: Path, file: ModelFile) -> HuggingFaceTokenizer:
+    if not any(name.startswith("tokenizer") for name in file.companions):
         raise InputError(f"{path} comes without a tokenizer", "give one with --tokenizer")
     with tempfile.TemporaryDirectory() as folder:
-        for name, contents in companions.items():
-            Path(folder, Path(name).name).write_bytes(contents)
+        file.write_companions(Path(folder))
         return HuggingFaceTokenizer(folder, None)
 
 
 def open_model(source: str, tokenizer: str | None) -> TextModel:
-    import onnx
-
     check_is_not_a_missing_path(source)
     path = Path(source) if Path(source).is_file() or source.endswith(".onnx") else imported(source)
-    try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-        metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        recorded = json.loads(metadata.get("partita.pretrained", '{"files": {}}'))["files"]
-        companions = {name: base64.b64decode(text) for name, text in recorded.items()}
-        config = json.loads(companions.get("config.json", b"{}"))
-    except Exception as error:
-        raise InputError(f"{source} cannot be read as an ONNX model: {summarize(error)}") from error
-
+    file = ModelFile.read(path)
+    proto, config = file.proto, file.config
     stored = {tensor.name for tensor in proto.graph.initializer}
     shapes = {
         each.name: each.type.tensor_type.shape.dim
@@ -122,7 +110,7 @@ def open_model(source: str, tokenizer: str | None) -> TextModel:
     return TextModel(
         path,
         [path, *outside],
-        HuggingFaceTokenizer(tokenizer, None) if tokenizer else load_tokenizer(path, companions),
+        HuggingFaceTokenizer(tokenizer, None) if tokenizer else load_tokenizer(path, file),
         config.get("text_config") or config,
         {name: shape[1].dim_param or shape[1].dim_value for name, shape in shapes.items()},
     )

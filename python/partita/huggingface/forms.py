@@ -51,6 +51,21 @@ def set_modes(model: Any, dropout: bool, faults: list[str]) -> None:
             module.forward = partial(drop_samples, getattr(module, "drop_prob", None) or 0.0)
 
 
+def fix_audio_encoder(model: Any, notes: list[str]) -> None:
+    """wav2vec 2.0 and its kin draw SpecAugment in NumPy, and keep LayerDrop in their config."""
+    config = model.config
+    if not hasattr(config, "conv_stride"):
+        return
+    if getattr(config, "apply_spec_augment", False):
+        notes.append("SpecAugment is left out of training")
+    config.apply_spec_augment = False
+    rate, vars(config)["layerdrop"] = config.layerdrop, Never()
+    for layer in model.base_model.encoder.layers if rate > 0 and model.training else ():
+        layer.register_forward_hook(partial(drop_layer, rate), with_kwargs=True)
+    # Otherwise it asks for the gradient of the sound itself, for the sake of checkpointing.
+    model.base_model.feature_extractor._requires_grad = False
+
+
 def rotate_for_length(rotary: Any, x: torch.Tensor, position_ids: torch.Tensor) -> Any:
     """The `forward` of rotary positions whose frequencies depend on the length."""
     length, compute = position_ids.max() + 1, ROPE_INIT_FUNCTIONS[rotary.rope_type]

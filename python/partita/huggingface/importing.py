@@ -13,11 +13,11 @@ from partita.errors import InputError
 from partita.files import check_output
 from partita.huggingface.hub_names import find_parts
 from partita.huggingface.source import Source
-from partita.huggingface.tasks import Request
+from partita.huggingface.tasks import Request, Task
 from partita.huggingface.tracing import trace
-from partita.pytorch.saving import data_file, find_ties, save
+from partita.pytorch.saving import HALF_TYPES, data_file, find_ties, save
 
-USUAL_LENGTH = 128
+USUAL_LENGTH, USUAL_SAMPLES = 128, 80_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,11 @@ class Imported:
     sizes: dict[str, int]
     loss: str
     notes: list[str]
+    task: Task
+    # The trained tensors that start as new.
+    fresh: list[str]
+    # What sentence-transformers needs beside an exported model, by path.
+    pooling_files: dict[str, bytes]
 
 
 def untie_like(loaded: Any, model: Any) -> None:
@@ -44,13 +49,14 @@ def untie_like(loaded: Any, model: Any) -> None:
             setattr(model.get_submodule(owner), attribute, own)
 
 
-def describe(source: Source, model: Any, ties: dict[str, str]) -> dict[str, str]:
+def describe(source: Source, model: Any, ties: dict[str, str], element: torch.dtype) -> dict[str, str]:
     files, tensors = (
-        source.companion_files(type(model).__name__),
+        source.companion_files(type(model).__name__, element),
         list(dict.fromkeys(ties.values())),
     )
     record = {
         "version": 1,
+        "source": source.name,
         "tensors": tensors,
         "parts": find_parts(model, tensors),
         "tokenizer": fingerprint_of(source.tokenizer) if source.tokenizer else "",
@@ -58,6 +64,16 @@ def describe(source: Source, model: Any, ties: dict[str, str]) -> dict[str, str]
         "files": {name: base64.b64encode(data).decode() for name, data in files.items()},
     }
     return {"partita.pretrained": json.dumps(record)}
+
+
+def find_halves(source: Source, model: Any, loaded: Any) -> dict[str, torch.dtype]:
+    """The parameters that are saved in 16 bits. Without the weights, the configuration tells."""
+    state = {} if loaded is None else loaded.state_dict()
+    saved = {
+        name: state[name].dtype if state else source.config.dtype
+        for name, _ in model.named_parameters(remove_duplicate=False)
+    }
+    return {name: kind for name, kind in saved.items() if kind in HALF_TYPES}
 
 
 def suggest_length(model: Any) -> int:
@@ -93,11 +109,18 @@ def import_model(request: Request, output: Path) -> Imported:
     architecture, ties = type(model).__name__, find_ties(model, model.all_tied_weights_keys)
 
     traced = trace(source, model, notes)
-    traced.metadata_props.update(describe(source, model, ties))
-    save(traced, model, ties, loaded, output)
+    halves = {} if request.float32 else find_halves(source, model, loaded)
+    element = next(iter(halves.values()), torch.float32)
+    traced.metadata_props.update(describe(source, model, ties, element))
+    save(traced, model, ties, loaded, output, halves)
 
     sizes = (size for value in traced.graph.inputs for size in value.shape[1:])
-    symbols = {str(size): suggest_length(model) for size in sizes if not isinstance(size, int)}
+    usual = USUAL_SAMPLES if "input_values" in inputs else suggest_length(model)
+    symbols = {str(size): usual for size in sizes if not isinstance(size, int)}
     regresses = source.task.classifies and source.config.num_labels == 1
     loss = "mse" if regresses else source.task.loss
-    return Imported(architecture, model.num_parameters(), inputs, symbols, loss, notes)
+    used = {name for name, value in traced.graph.initializers.items() if value.uses()}
+    fresh = [name for name, _ in model.named_parameters() if name in source.fresh and name in used]
+    pooling = source.pooling.files if source.task.name == "embedding" else {}
+    count = model.num_parameters()
+    return Imported(architecture, count, inputs, symbols, loss, notes, source.task, fresh, pooling)

@@ -3,6 +3,7 @@
 import copy
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,10 @@ import transformers
 from partita.data.tokenizing import has_vocabulary
 from partita.errors import InputError, summarize
 from partita.files import check_is_not_a_missing_path
+from partita.huggingface.pooling import Pooling
 from partita.huggingface.tasks import TASKS, Request, Task
+
+OPTIONAL_PARTS = ("pooler", "masked_spec_embed")
 
 
 def auto_class(task: Task) -> Any:
@@ -30,6 +34,11 @@ class Source:
         self.task = self.choose_task()
         if request.labels is not None and request.labels != self.config.num_labels:
             self.config.num_labels = request.labels
+        if request.classes:
+            self.config.id2label = dict(enumerate(request.classes))
+            self.config.label2id = {name: at for at, name in enumerate(request.classes)}
+        # The tensors that its files lack.
+        self.fresh: list[str] = []
 
     def read_config(self) -> Any:
         check_is_not_a_missing_path(self.name)
@@ -68,6 +77,11 @@ class Source:
         saved = set(self.config.architectures or ())
         own = (name for name, architectures in offered.items() if architectures & saved)
         chosen = self.request.task or next(own, None)
+        if self.request.task is None and chosen == "feature-extraction" and self.pooling.is_given:
+            chosen = "embedding"
+        if chosen == "feature-extraction" and chosen in offered:
+            main = getattr(classes[chosen], "main_input_name", "input_ids")
+            return TASKS[chosen] if main == "input_ids" else replace(TASKS[chosen], inputs=(main,))
         if chosen is not None and chosen in offered:
             return TASKS[chosen]
         if not offered:
@@ -80,6 +94,10 @@ class Source:
             f"{self.name} has no head for {chosen or 'a task that Partita knows'}",
             f"choose one with --task: {', '.join(offered)}",
         )
+
+    @cached_property
+    def pooling(self) -> Pooling:
+        return Pooling(self.name, self.request.revision)
 
     def lacks_padding(self) -> bool:
         """A decoder classifies a text by its last token, which it finds by the padding."""
@@ -147,14 +165,15 @@ class Source:
                 f"{self.name}: '{min(resized)}' does not have the shape that config.json implies"
             )
         # A new task has a new head, and perhaps a pooler. Anything else would train from noise.
-        prefix = f"{model.base_model_prefix}."
+        prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
         for name in sorted(report["missing_keys"]):
-            if name.startswith(prefix) and "pooler" not in name:
+            if name.startswith(prefix) and not any(part in name for part in OPTIONAL_PARTS):
                 raise InputError(
                     f"{self.name} has no weights for '{name}'",
                     "check that its files are whole, and that config.json is its own",
                 )
-        if fresh := sorted({*report["missing_keys"], *resized}):
+        self.fresh = fresh = sorted({*report["missing_keys"], *resized})
+        if fresh:
             more = f" and {len(fresh) - 4} more" if len(fresh) > 4 else ""
             notes.append(f"{self.name} has no {', '.join(fresh[:4])}{more}; they start as new")
         return model
@@ -185,15 +204,15 @@ class Source:
             )
         return (size, size) if isinstance(size, int) else (size[0], size[1])
 
-    def companion_files(self, architecture: str) -> dict[str, bytes]:
+    def companion_files(self, architecture: str, element: torch.dtype) -> dict[str, bytes]:
         """All that `save_pretrained` writes besides the weights."""
         config = copy.deepcopy(self.config)
-        config.architectures, config.dtype = [architecture], torch.float32
+        config.architectures, config.dtype = [architecture], element
         parts = [config, self.load_part("GenerationConfig")]
         if "pixel_values" in self.task.inputs:
             parts.append(self.load_part("AutoImageProcessor"))
-        elif "input_features" in self.task.inputs:
-            parts.append(self.load_part("AutoProcessor"))
+        elif "input_ids" not in self.task.inputs:
+            parts.append(self.load_part("AutoProcessor") or self.load_part("AutoFeatureExtractor"))
         else:
             parts.append(self.tokenizer)
         with tempfile.TemporaryDirectory() as folder:

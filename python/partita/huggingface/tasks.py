@@ -12,6 +12,7 @@ class Task:
     auto_class: str
     inputs: tuple[str, ...]
     loss: str = "cross-entropy"
+    output: str = "logits"
 
     @property
     def classifies(self) -> bool:
@@ -33,6 +34,11 @@ TASKS = {
         Task("text-classification", "AutoModelForSequenceClassification", TEXT),
         Task("token-classification", "AutoModelForTokenClassification", TEXT),
         Task("image-classification", "AutoModelForImageClassification", ("pixel_values",)),
+        Task("question-answering", "AutoModelForQuestionAnswering", TEXT),
+        Task("ctc", "AutoModelForCTC", ("input_values",), loss="ctc"),
+        # A backbone takes what its model does.
+        Task("feature-extraction", "AutoModel", TEXT, loss="mse", output="features"),
+        Task("embedding", "AutoModel", TEXT, loss="contrastive", output="embeddings"),
     )
 }
 
@@ -50,6 +56,9 @@ class Request:
     image_size: int | None = None
     packed: bool = False
     token_types: bool = False
+    float32: bool = False
+    # The names of a classifier's `labels`.
+    classes: tuple[str, ...] = ()
 
     def inputs_for(self, task: Task) -> list[str]:
         """Refuses a flag that would have no effect on this task."""

@@ -1,6 +1,6 @@
 """Gives a traced graph its weights, under their names in `state_dict()`, and writes the files."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from partita.pytorch.gradients import find_detached
 # PyTorch's own mark, which the compiler reads from any export.
 KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 PAGE_BYTES = 4096
+HALF_TYPES = {torch.bfloat16: ir.DataType.BFLOAT16, torch.float16: ir.DataType.FLOAT16}
 
 
 def data_file(path: Path) -> Path:
@@ -29,15 +30,16 @@ def find_ties(model: Any, copies: Container[str] = ()) -> dict[str, str]:
 
 
 def declare_state(
-    graph: ir.Graph, model: Any, ties: dict[str, str], location: str
+    graph: ir.Graph, model: Any, ties: dict[str, str], location: str, halves: Mapping[str, torch.dtype]
 ) -> list[ir.ExternalTensor]:
     """Makes each saved tensor one initializer, even if unused, and lays out the data file."""
     state = model.state_dict(keep_vars=True)
     traced = {name: graph.initializers.pop(name) for name in state if name in graph.initializers}
     tensors, end = [], 0
     for name in dict.fromkeys(ties.values()):
-        element = ir.DataType.from_numpy(torch.empty(0, dtype=state[name].dtype).numpy().dtype)
-        shape, length = ir.Shape(state[name].shape), state[name].nbytes
+        kind = halves.get(name, state[name].dtype)
+        element = HALF_TYPES.get(kind) or ir.DataType.from_numpy(torch.empty(0, dtype=kind).numpy().dtype)
+        shape, length = ir.Shape(state[name].shape), state[name].numel() * kind.itemsize
         offset = end + -end % PAGE_BYTES
         end = offset + length
         tensors.append(ir.ExternalTensor(location, offset, length, element, shape=shape, name=name))
@@ -53,21 +55,45 @@ def declare_state(
     return tensors
 
 
+def widen_on_reading(graph: ir.Graph) -> None:
+    """The graph was traced in float32, and still computes in that."""
+    for value in graph.initializers.values():
+        if value.dtype in HALF_TYPES.values() and (uses := list(value.uses())):
+            cast = ir.node("Cast", [value], {"to": ir.DataType.FLOAT}, name=f"{value.name}/widen")
+            cast.outputs[0].name = f"{value.name}.float32"
+            graph.insert_before(graph[0], cast)
+            for node, index in uses:
+                node.replace_input_with(index, cast.outputs[0])
+
+
 def write_weights(loaded: Any, tensors: list[ir.ExternalTensor], path: Path) -> None:
-    """Widens one tensor at a time."""
+    """Converts one tensor at a time."""
     state = loaded.state_dict()
     with path.open("wb") as file:
         for tensor in tensors:
             value = state[tensor.name]
-            value = value.float() if value.is_floating_point() else value
+            if value.is_floating_point() and tensor.dtype not in HALF_TYPES.values():
+                value = value.float()
             file.seek(tensor.offset)
-            file.write(value.reshape(-1).numpy().data)
+            file.write(value.reshape(-1).view(torch.uint8).numpy().data)
 
 
-def save(traced: ir.Model, model: Any, ties: dict[str, str], loaded: Any, path: Path) -> None:
-    """`model` was traced, and `loaded` has its values. If that is None, no data file is written."""
+def save(
+    traced: ir.Model,
+    model: Any,
+    ties: dict[str, str],
+    loaded: Any,
+    path: Path,
+    halves: Mapping[str, torch.dtype] | None = None,
+) -> None:
+    """`model` was traced, and `loaded` has its values. If that is None, no data file is written.
+
+    `halves` names the tensors that stay in 16 bits.
+    """
     data = data_file(path).name
-    tensors = declare_state(traced.graph, model, ties, data)
+    tensors = declare_state(traced.graph, model, ties, data, halves or {})
+    if halves:
+        widen_on_reading(traced.graph)
     traced.metadata_props["partita.initializers"] = "exact"
     with staging(path.parent) as folder:
         if loaded is not None:

@@ -2,6 +2,7 @@
 #include "ChosenWeights.h"
 
 #include "Digests.h"
+#include "PeftAdapters.h"
 #include "RandomInit.h"
 #include "WeightNames.h"
 #include "core/comm/Agreement.h"
@@ -20,7 +21,6 @@ namespace fs = std::filesystem;
 constexpr const char *operation = "the weights to be checked";
 constexpr const char *damageAdvice =
     "give --weights an earlier checkpoint; a copy of the file outside its folder is not checked";
-constexpr std::string_view leftSuffix = "#lora_left", rightSuffix = "#lora_right";
 
 /// `path` is a file, a checkpoint, a run, which stands for its newest checkpoint, or a folder that
 /// `save_pretrained` wrote.
@@ -29,7 +29,8 @@ std::string findWeightsFile(const fs::path &path) {
     return path;
   if (const std::vector<Index> steps = savedSteps(path); !steps.empty())
     return fs::path(checkpointPath(path, steps.back())) / weightsFileName;
-  for (const char *name : {weightsFileName, "model.safetensors", "model.safetensors.index.json"})
+  for (const char *name :
+       {weightsFileName, "model.safetensors", "model.safetensors.index.json", peftFileName})
     if (fs::exists(path / name))
       return path / name;
   throw badInput(std::format("{}: the folder holds no checkpoint, {} or model.safetensors",
@@ -69,8 +70,9 @@ float readScalar(const Tensor &tensor, const StoredTensor &stored) {
 
 ChosenWeights::ChosenWeights(const RunningJob &job)
     : job(job), path(findWeightsFile(job.options.weights)) {
-  Safetensors file =
-      path.ends_with(".index.json") ? readShardedSafetensors(path) : readSafetensors(path);
+  Safetensors file = path.ends_with(".index.json")  ? readShardedSafetensors(path)
+                     : path.ends_with(peftFileName) ? readPeftAdapters(path, job.program)
+                                                    : readSafetensors(path);
   provideEncoded(job.program, file.tensors);
   manifest = findSoundManifest(file);
   if (manifest)
@@ -110,7 +112,8 @@ ChosenWeights::ChosenWeights(const RunningJob &job)
 
 bool ChosenWeights::mayLack(const Tensor &tensor) const {
   const std::string weight(weightNameOf(tensor));
-  return tensor.isAdded || tensor.isConstant || !homeOf(job.program, tensor) ||
+  return path.ends_with(peftFileName) || tensor.isAdded || tensor.isConstant ||
+         !homeOf(job.program, tensor) ||
          (job.options.initializesRandomly && tensor.kind == TensorKind::Weight) ||
          (manifest && manifest->identity.origin.frozen.contains(weight)) ||
          matchesAny(job.options.keptCompiled, weight.c_str());

@@ -80,6 +80,11 @@ Dataset::Dataset(const std::string &path, std::span<const Port> inputs, const Se
   checkUnread(path, file.tensors, options);
 }
 
+ElementReader &Dataset::sharedReader() {
+  static ElementReader reader;
+  return reader;
+}
+
 Dataset::Filler Dataset::fillerFor(std::string_view inputName) {
   if (inputName == maskName)
     return Filler::Mask;

@@ -60,6 +60,8 @@ private:
     bool isRow = false;
   };
 
+  /// One buffer serves all shards.
+  static ElementReader &sharedReader();
   static Filler fillerFor(std::string_view inputName);
   [[nodiscard]] bool takes(std::string_view name) const;
   void keepOwnSide(StoredTensors &tensors) const;
@@ -89,7 +91,7 @@ private:
   std::vector<Source> implied;
   Padding padding;
   Index samples = 0;
-  ElementReader reader;
+  ElementReader &reader = sharedReader();
   std::vector<double> row;
 };
 

@@ -32,10 +32,18 @@ std::uint64_t permute(std::uint64_t value, std::uint64_t count, Hash key) {
 Index SampleOrder::sampleAt(Index position) const {
   if (kind == Kind::Once)
     return std::min(position, sampleCount - 1);
-  const Index epoch = position / sampleCount, place = position % sampleCount;
-  if (kind == Kind::Repeated)
-    return place;
-  return static_cast<Index>(permute(place, sampleCount, Hash().add(seed).add(epoch)));
+  const auto shuffled = [&](Index place, Index count, Hash key) {
+    return kind == Kind::Repeated ? place : static_cast<Index>(permute(place, count, key));
+  };
+  const Index epoch = position / sampleCount;
+  Index place = shuffled(position % sampleCount, sampleCount, Hash().add(seed).add(epoch));
+  // A source has epochs of its own, so all of its samples are taken equally often.
+  for (const auto &[first, count, places] : strata) {
+    if (const Index taken = epoch * places + place; place < places)
+      return first + shuffled(taken % count, count, Hash().add(seed).add(taken / count).add(first));
+    place -= places;
+  }
+  return place;
 }
 
 } // namespace partita::runtime

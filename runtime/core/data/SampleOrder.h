@@ -4,8 +4,14 @@
 #include "partita/runtime/Types.h"
 
 #include <cstdint>
+#include <span>
 
 namespace partita::runtime {
+
+/// One source of a mixture: some of the samples, which fill some of the places of each epoch.
+struct Stratum {
+  Index first, count, places;
+};
 
 struct SampleOrder {
   enum class Kind : std::uint8_t {
@@ -20,6 +26,8 @@ struct SampleOrder {
   Kind kind;
   Index sampleCount;
   std::uint64_t seed;
+  /// Empty unless the data is a mixture.
+  std::span<const Stratum> strata = {};
 
   [[nodiscard]] Index sampleAt(Index position) const;
 };

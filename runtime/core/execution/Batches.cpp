@@ -26,7 +26,7 @@ const Entry &Batches::load(Index position) {
       for (Samples::Side &side : samples.sides)
         for (std::size_t input = 0; input < side.inputs.size(); ++input)
           if (job.arena.holds(side.inputs[input].slot))
-            loadInput(side.data(), input, position);
+            loadInput(side, input, position);
     });
   });
   return chooseEntry(position);
@@ -48,17 +48,20 @@ const Entry &Batches::chooseEntry(Index position) {
   return *program.entryFor(kind, static_cast<Index>(longest));
 }
 
-void Batches::loadInput(Dataset &data, std::size_t input, Index position) {
-  const Port &port = data.portOf(input);
+void Batches::loadInput(Samples::Side &side, std::size_t input, Index position) {
+  const Port &port = side.inputs[input];
   const Index bytes = elementCount(port.shape) * bytesOf(port.type);
   for (Index microBatch = 0; microBatch < job.microBatchCount(); ++microBatch) {
     std::byte *target = job.arena.address(port.slot, microBatch);
     for (Index row = 0; row < job.program.microBatchSize; ++row) {
       const Index place = position + firstSampleOf(microBatch) + row;
-      loadSample(job.arena, data, input, order.sampleAt(place), target + row * bytes);
+      const auto [shard, sample] = samples.locate(order.sampleAt(place));
+      loadSample(job.arena, side.shards[shard], input, sample, target + row * bytes);
       // The system reads ahead by itself when the order is the stored one.
-      if (order.kind == SampleOrder::Kind::Shuffled)
-        data.prefetch(input, order.sampleAt(place + job.program.batchSize));
+      if (order.kind == SampleOrder::Kind::Shuffled) {
+        const auto [later, next] = samples.locate(order.sampleAt(place + job.program.batchSize));
+        side.shards[later].prefetch(input, next);
+      }
       job.world.reportProgress();
     }
   }

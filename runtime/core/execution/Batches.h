@@ -22,7 +22,7 @@ public:
   [[nodiscard]] Index firstSampleOf(Index microBatch) const;
 
 private:
-  void loadInput(Dataset &data, std::size_t input, Index position);
+  void loadInput(Samples::Side &side, std::size_t input, Index position);
   const Entry &chooseEntry(Index position);
 
   const RunningJob &job;

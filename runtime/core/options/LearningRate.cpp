@@ -1,6 +1,7 @@
-// The schedules are BMTrain's.
+// The schedules are BMTrain's, and wsd is that of transformers with a linear decay.
 #include "LearningRate.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -24,6 +25,9 @@ double LearningRate::at(Index update, Index lastStep) const {
     return base * (1 + std::cos(std::numbers::pi * elapsed)) / 2;
   case Schedule::Exponential:
     return base * std::pow(gamma, t - w);
+  case Schedule::WarmupStableDecay:
+    const double falling = decay ? static_cast<double>(*decay) : std::max(std::ceil(e / 10), 1.0);
+    return base * std::clamp((e - t) / falling, 0.0, 1.0);
   }
   return base;
 }

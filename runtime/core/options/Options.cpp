@@ -2,8 +2,8 @@
 #include "Options.h"
 
 #include "FlagValues.h"
-#include "core/checkpoint/WeightNames.h"
 #include "StoredFlags.h"
+#include "core/checkpoint/WeightNames.h"
 #include "core/comm/World.h"
 #include "formats/ProgramDescription.h"
 #include "partita/runtime/Error.h"
@@ -36,9 +36,11 @@ void addDataFlags(CLI::App &app, DataOptions &options) {
 }
 
 void addCommonFlags(CLI::App &app, Options &options, const Program &program) {
-  CLI::Option *data = addPath(app, "--data", options.data,
-                              "A safetensors file, a folder of .npy files, or a token file")
-                          ->required();
+  CLI::Option *data =
+      addPath(
+          app, "--data", options.data,
+          "A safetensors file, a folder of .npy files, a token file, shards of those, or a mixture")
+          ->required();
   const auto setCaller = [&options, data](const std::string &path) {
     options.caller = path;
     data->required(false);
@@ -51,8 +53,9 @@ void addCommonFlags(CLI::App &app, Options &options, const Program &program) {
       ->type_name("PATH");
   addPath(app, "--out", options.out, "The folder for results, which all ranks must share")
       ->required();
-  CLI::Option *weights = addPath(app, "--weights", options.weights,
-                                 "Start from a safetensors file, a checkpoint or a run");
+  CLI::Option *weights = addPath(
+      app, "--weights", options.weights,
+      "Start from a safetensors file, a checkpoint, a run, or a folder of transformers or PEFT");
   repeatable(app.add_option("--keep-compiled", options.keptCompiled,
                             "Tensors that --weights may lack. Repeatable"),
              "GLOB")
@@ -154,6 +157,8 @@ void addEvaluationFlags(CLI::App &app, Options &options) {
   addNumber(app, "--eval-every", options.evalEvery, count(),
             "Steps between evaluations; 0 for only the last")
       ->needs(data);
+  app.add_flag("--eval-first", options.evaluatesFirst, "Also evaluate before the first step")
+      ->needs(data);
   app.add_flag("--keep-best", options.keepsBest, "Keep the checkpoint with the lowest loss")
       ->needs(data);
   addNumber(app, "--early-stop", options.earlyStop, count(),
@@ -230,7 +235,10 @@ void addLearningRateFlags(CLI::App &app, LearningRate &lr) {
       ->type_name("");
   addNumber(app, "--warmup", lr.warmup, count(), "Steps over which the rate rises from 0");
   addNumber(app, "--lr-end", lr.end, count(),
-            "The step where linear and cosine reach 0 (default: the last)");
+            "The step where linear, cosine and wsd reach 0 (default: the last)");
+  addNumber(app, "--lr-decay", lr.decay, count(),
+            "Steps over which wsd falls (default: a tenth of all)")
+      ->check(positive());
   addNumber(app, "--lr-gamma", lr.gamma, positive(), "The exponential's factor per step");
   addNumber(app, "--plateau-patience", lr.plateauPatience, count(),
             "Evaluations without a gain that make a plateau")
@@ -336,7 +344,9 @@ void checkLearningRate(const Options &options) {
   if (lr.schedule == LearningRate::Schedule::Noam && lr.warmup == 0)
     throw badInput("--lr-schedule noam needs a warm-up", "give it with --warmup N");
   if (options.isGiven("lr-end") && !lr.hasEnd())
-    throw badInput("--lr-end needs --lr-schedule linear or cosine");
+    throw badInput("--lr-end needs --lr-schedule linear, cosine or wsd");
+  if (options.isGiven("lr-decay") && lr.schedule != LearningRate::Schedule::WarmupStableDecay)
+    throw badInput("--lr-decay needs --lr-schedule wsd");
   if (options.isGiven("lr-end") && lr.end <= lr.warmup)
     throw badInput("--lr-end must come after the steps of --warmup");
   if (options.isGiven("lr-gamma") && lr.schedule != LearningRate::Schedule::Exponential)

@@ -76,6 +76,7 @@ struct Options {
   /// Empty for no evaluation.
   std::string evalData;
   Index evalEvery = 1000;
+  bool evaluatesFirst = false;
   /// By how much an evaluation's loss must fall to count as a gain.
   double leastGain = 1e-4;
   std::optional<Index> earlyStop;

@@ -27,7 +27,7 @@ void printScore(Index step, const Score &score) {
 ProgressLine::ProgressLine(const char *unit, Index done, Index total, Index tokensPerSample)
     : unit(unit), first(done), total(total), tokensPerSample(tokensPerSample) {}
 
-void ProgressLine::advance(Index done, Index samples, std::optional<double> loss) {
+void ProgressLine::advance(Index done, double samples, std::optional<double> loss, double mfu) {
   samplesSincePrinted += samples;
   const double interval = sinceStart.seconds() < 60 ? 1 : 10;
   if (hasPrinted && done < total && sincePrinted.seconds() < interval)
@@ -37,11 +37,13 @@ void ProgressLine::advance(Index done, Index samples, std::optional<double> loss
   line.add("{} {}/{}", unit, done, total);
   if (loss)
     line.add("  loss {:.4f}", *loss);
-  const double speed = static_cast<double>(samplesSincePrinted) / sincePrinted.seconds();
+  const double speed = samplesSincePrinted / sincePrinted.seconds();
   if (tokensPerSample > 0)
     line.add("  {:.0f} tokens/s  ", speed * static_cast<double>(tokensPerSample));
   else
     line.add("  {:.1f} samples/s  ", speed);
+  if (mfu > 0)
+    line.add("MFU {:.1f}%  ", 100 * mfu);
   const double left = static_cast<double>(total - done) / static_cast<double>(done - first);
   line.addDuration(sinceStart.seconds() * (done < total ? left : 1));
   line.add(" {}\n", done < total ? "left" : "in all");

@@ -28,13 +28,13 @@ public:
   ProgressLine(const char *unit, Index done, Index total, Index tokensPerSample);
 
   /// `samples` were handled since the last call.
-  void advance(Index done, Index samples, std::optional<double> loss);
+  void advance(Index done, double samples, std::optional<double> loss, double mfu = 0);
 
 private:
   const char *unit;
   Index first, total, tokensPerSample;
   Stopwatch sinceStart, sincePrinted;
-  Index samplesSincePrinted = 0;
+  double samplesSincePrinted = 0;
   bool hasPrinted = false;
 };
 

@@ -71,6 +71,12 @@ void RunLog::addStep(const StepMetrics &metrics) {
   line.addField("bytes_sent", metrics.sentBytes);
   if (metrics.lossScale)
     line.addField("loss_scale", *metrics.lossScale);
+  for (const Figure &rate :
+       {Figure{"tokens_per_second", metrics.tokensPerSecond}, {"mfu", metrics.mfu}})
+    if (const auto &[name, value] = rate; value > 0) {
+      line.addField(name, static_cast<float>(value));
+      events.append(metrics.step, {&rate, 1});
+    }
   for (const auto &[name, value] : metrics.figures)
     line.addField(name, static_cast<float>(value));
   line.add("}}\n");

@@ -21,6 +21,10 @@ struct StepMetrics {
   /// By all ranks together.
   Index sentBytes = 0;
   std::span<const Figure> figures = {};
+  /// In samples of the full length.
+  double samples = 0;
+  /// 0 where there are no tokens, or the peak is not known.
+  double tokensPerSecond = 0, mfu = 0;
 };
 
 struct Description {

@@ -12,7 +12,7 @@ from torch.nn import functional
 from workloads import BATCH
 
 import partita
-from partita.data.records import record_of
+from partita.data.forms import record_of
 
 QUESTION, GOOD, BAD = (
     {"role": role, "content": text}
@@ -104,7 +104,7 @@ def test_masked_lm_knows_the_special_tokens_of_an_imported_model(tmp_path):
     ],
 )
 def test_preferences_are_read_in_each_usual_form(fields):
-    found = record_of(fields, "here", None)
+    found = record_of(fields, "here")
     assert [(each.messages, each.first_learned) for each in (found.chosen, found.rejected)] == [
         ([QUESTION, GOOD], 1),
         ([QUESTION, BAD], 1),
@@ -114,4 +114,4 @@ def test_preferences_are_read_in_each_usual_form(fields):
 @pytest.mark.parametrize("answers", [("good", "bad"), ([GOOD], [BAD])])
 def test_preferences_need_a_prompt(answers):
     with pytest.raises(partita.InputError, match=r"here: .*prompt"):
-        record_of(dict(zip(("chosen", "rejected"), answers, strict=True)), "here", None)
+        record_of(dict(zip(("chosen", "rejected"), answers, strict=True)), "here")

@@ -287,6 +287,8 @@ struct Program {
   std::span<const Index> shares = {};
   /// Whether the host's arena is a file.
   bool offloadsToDisk = false;
+  /// What the model's FLOPs in a step would take at the devices' peak, or 0 if that is not known.
+  double idealStepSeconds = 0;
 
   [[nodiscard]] bool generates() const { return entryFor(EntryKind::Decode) != nullptr; }
   /// The most tokens of a prompt and its answer together.
