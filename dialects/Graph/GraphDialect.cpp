@@ -57,7 +57,8 @@ void GraphDialect::initialize() {
 
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute given) {
   using namespace attr;
-  return verifyAnnotation(op, given, whole, recomputed, exact, straightThrough, indexCheck, turn, adapted);
+  return verifyAnnotation(op, given, whole, recomputed, exact, straightThrough, indexCheck, turn,
+                          adapted);
 }
 
 mlir::Operation *GraphDialect::materializeConstant(mlir::OpBuilder &builder, mlir::Attribute value,

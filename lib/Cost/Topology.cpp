@@ -235,7 +235,9 @@ TransferCost Topology::permutation(const Route &route, double bytes, bool allLea
 
 TransferCost Topology::copy(double bytes, int64_t pipelineRank, bool usesDisk) const {
   const Device &device = deviceOf(pipelineRank);
-  const double bandwidth = usesDisk ? device.diskBandwidth : device.isGpu ? device.hostLinkBandwidth : device.memoryBandwidth / 2;
+  const double bandwidth = usesDisk       ? device.diskBandwidth
+                           : device.isGpu ? device.hostLinkBandwidth
+                                          : device.memoryBandwidth / 2;
   return {.seconds = device.launchSeconds + bytes / bandwidth, .usesHost = true};
 }
 

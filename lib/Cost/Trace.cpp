@@ -97,7 +97,8 @@ Event Tracer::eventOf(exec::StartOp start, int64_t pipelineRank) const {
               .lastMicroBatch = start.getLastMicroBatch(),
               .channel = start.getChannel() + 1};
   if (start.isCopy()) {
-    event.cost = topology.copy(bytes, pipelineRank, dist::attr::onDisk(start->getParentOfType<ModuleOp>()) != nullptr);
+    event.cost = topology.copy(bytes, pipelineRank,
+                               dist::attr::onDisk(start->getParentOfType<ModuleOp>()) != nullptr);
     return event;
   }
   if (start.isMessage()) {

@@ -41,7 +41,8 @@ private:
                                                       Target target) const;
   /// Writes the weights as `draft`, and renames that to `path` only once `writeProgram` is done, so
   /// that a failure leaves an earlier program with its own weights.
-  mlir::LogicalResult writeWithWeights(const Realization &realization, const std::string &draft, const std::string &path,
+  mlir::LogicalResult writeWithWeights(const Realization &realization, const std::string &draft,
+                                       const std::string &path,
                                        llvm::function_ref<llvm::Error()> writeProgram) const;
 
   Options options;

@@ -102,7 +102,8 @@ std::vector<std::string> remediesFor(const Planned &planned, const Subject &subj
   if (std::optional<std::string> remedy = fewerBits(planned, subject))
     remedies.push_back(std::move(*remedy));
   if (remedies.empty())
-    remedies.emplace_back("more ranks did not help either; it needs more memory, or smaller samples");
+    remedies.emplace_back(
+        "more ranks did not help either; it needs more memory, or smaller samples");
   return remedies;
 }
 

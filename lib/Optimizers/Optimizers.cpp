@@ -103,7 +103,8 @@ Value changeLars(Update &u) {
 Value changeAdagrad(Update &u) {
   Builder &b = u.b;
   const Value gradient = decayedGradient(u);
-  const Value sum = u.advance("sum", [&](Value old) { return b.add(old, squared(b, gradient)); }, Role::Variance);
+  const Value sum =
+      u.advance("sum", [&](Value old) { return b.add(old, squared(b, gradient)); }, Role::Variance);
   return b.multiply(b.divide(gradient, b.add(root(b, sum), u["eps"])), u["lr"]);
 }
 

@@ -9,7 +9,7 @@ runtime::StoredPlan toStored(const Plan &plan) {
   std::vector<std::string> policies;
   for (const Recompute policy : plan.recomputeByLayer)
     policies.emplace_back(runtime::enumName(policy));
-  return {plan.strategy.str(), plan.tensorAxes,  plan.stageEnds,         plan.nodeOrder, policies,
+  return {plan.strategy.str(), plan.tensorAxes,  plan.stageEnds,          plan.nodeOrder,  policies,
           plan.shardPins,      plan.bucketBytes, plan.wholeGradientBytes, plan.batchShares};
 }
 
@@ -30,8 +30,9 @@ llvm::Expected<Plan> readPlan(llvm::StringRef path, const runtime::PlanSubject &
           Recompute::Auto)
         throw runtime::badInput("recompute_by_link has '" + name +
                                 "', which is not none, selective or full");
-    return Plan{pins->values,     stored.tensorAxes, stored.stageEnds,   policies,
-                stored.shardPins, stored.nodeOrder,  stored.bucketBytes, stored.wholeGradientBytes, stored.batchShares};
+    return Plan{pins->values,       stored.tensorAxes,         stored.stageEnds,
+                policies,           stored.shardPins,          stored.nodeOrder,
+                stored.bucketBytes, stored.wholeGradientBytes, stored.batchShares};
   });
 }
 

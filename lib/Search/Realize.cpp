@@ -68,7 +68,8 @@ LogicalResult settleShares(ModuleOp sharded, const Job &job, const CostModel &co
   if (shares.empty())
     shares = search::dealShares(costs.secondsByReplica(bodyOf(SymbolTable(sharded))), each);
   if (std::ssize(shares) != dp || std::ranges::min(shares) < 1 ||
-      std::ranges::max(shares) > dp * each || std::reduce(shares.begin(), shares.end()) != dp * each)
+      std::ranges::max(shares) > dp * each ||
+      std::reduce(shares.begin(), shares.end()) != dp * each)
     return emitError(sharded.getLoc()) << "the plan's batch_shares must be " << dp
                                        << " numbers from 1 up, whose sum is " << dp * each;
   if (llvm::all_equal(shares))
@@ -80,7 +81,9 @@ LogicalResult settleShares(ModuleOp sharded, const Job &job, const CostModel &co
 Memory memoryOf(exec::ArenaOp arena, const SymbolTable &symbols, bool hasOwnMemory) {
   Memory memory{.live = static_cast<int64_t>(arena.getLiveBytes())};
   const bool usesDisk = dist::attr::onDisk(symbols.getOp()) != nullptr;
-  (usesDisk ? memory.disk : hasOwnMemory ? memory.host : memory.live) += static_cast<int64_t>(arena.getHostBytes());
+  (usesDisk       ? memory.disk
+   : hasOwnMemory ? memory.host
+                  : memory.live) += static_cast<int64_t>(arena.getHostBytes());
   memory.buffers = static_cast<int64_t>(arena.getTransferBytes());
   memory.activations =
       static_cast<int64_t>(arena.getBytes() - arena.getScratchOffset()) - memory.buffers;

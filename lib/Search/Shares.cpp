@@ -54,7 +54,8 @@ std::vector<int64_t> dealShares(ArrayRef<double> seconds, int64_t each) {
   using Finish = std::pair<double, size_t>;
   std::priority_queue<Finish, std::vector<Finish>, std::greater<>> next;
   for (const auto [replica, own] : llvm::enumerate(seconds)) {
-    shares.push_back(std::max<int64_t>(static_cast<int64_t>(static_cast<double>(spare) / own / speed), 1));
+    shares.push_back(
+        std::max<int64_t>(static_cast<int64_t>(static_cast<double>(spare) / own / speed), 1));
     next.emplace(own * static_cast<double>(shares.back() + 1), replica);
   }
   for (int64_t left = each * std::ssize(seconds) - std::reduce(shares.begin(), shares.end());

@@ -130,7 +130,9 @@ struct AddAdapters : impl::AddAdaptersBase<AddAdapters> {
   using Base::Base;
 
   void runOnOperation() override {
-    const auto chosen = chooseWeights(getOperation(), "--lora", *weights, [&](const LayerWeight &each) { return findObstacle(each, dropout > 0); });
+    const auto chosen =
+        chooseWeights(getOperation(), "--lora", *weights,
+                      [&](const LayerWeight &each) { return findObstacle(each, dropout > 0); });
     if (failed(chosen))
       return signalPassFailure();
     SymbolTable symbols(getOperation());

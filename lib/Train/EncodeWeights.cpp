@@ -21,8 +21,8 @@ std::optional<runtime::Encoding> encodingFor(const LayerWeight &weight, Storage 
     return std::nullopt;
   if (storage == Storage::Bf16)
     return runtime::Encoding{storage, static_cast<int>(state.getStoredShape().size() - 1)};
-  for (const ReshapeGroup &group :
-       llvm::reverse(reshapeGroups(state.getStoredShape(), state.getTensorType().getShape()))) {
+  const auto groups = reshapeGroups(state.getStoredShape(), state.getTensorType().getShape());
+  for (const ReshapeGroup &group : llvm::reverse(groups)) {
     const unsigned axis = group.from.back();
     const auto block = blockSizeFor(state.getStoredShape()[axis], storage == Storage::Nf4 ? 2 : 1);
     if (block && layer.axes[group.to.back()].isSummed)

@@ -103,7 +103,9 @@ def query_gpus() -> list[Gpu]:
     fields = "index,name,memory.total,compute_cap,driver_version"
     table = output_of("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader")
     rows = re.findall(r"^\d+, (.*), (\d+) MiB, ([\d.]+), (.*)$", table, re.MULTILINE)
-    return [Gpu(name, int(size), float(capability), driver) for name, size, capability, driver in rows]
+    return [
+        Gpu(name, int(size), float(capability), driver) for name, size, capability, driver in rows
+    ]
 
 
 def find_gpus() -> list[Gpu]:
@@ -125,7 +127,11 @@ def check_gpus() -> list[Finding]:
     except PartitaError as error:
         return [Finding("GPUs", False, str(error), "check the NVIDIA driver")]
     return [
-        Finding(f"GPU {index}", True, f"{gpu.name}, {gpu.mebibytes} MiB, capability {gpu.capability}, driver {gpu.driver}")
+        Finding(
+            f"GPU {index}",
+            True,
+            f"{gpu.name}, {gpu.mebibytes} MiB, capability {gpu.capability}, driver {gpu.driver}",
+        )
         for index, gpu in enumerate(gpus)
     ] or [Finding("GPUs", False, "none", advice)]
 

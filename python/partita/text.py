@@ -38,7 +38,9 @@ def decode_lines(path: Path, given: str | None) -> Iterator[str]:
         start = file.peek(64)
         for magic, kind in OTHER_FORMATS.items():
             if start.startswith(magic):
-                raise InputError(f"{path} is {kind}", "save it as text, CSV or JSON Lines, or give its --format")
+                raise InputError(
+                    f"{path} is {kind}", "save it as text, CSV or JSON Lines, or give its --format"
+                )
         found = json.detect_encoding(start)
         encoding = found if given is None or found in MARKED_ENCODINGS else given
         for number, line in enumerate(io.TextIOWrapper(file, encoding, "surrogateescape"), 1):

@@ -6,7 +6,8 @@
 
 namespace partita::runtime {
 
-/// A weight is known by its middle elements. A file keeps those of an encoded one under this suffix.
+/// A weight is known by its middle elements. A file keeps those of an encoded one under this
+/// suffix.
 constexpr Index sampleElements = 64;
 constexpr std::string_view sampleSuffix = "#sample";
 

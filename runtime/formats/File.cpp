@@ -41,16 +41,15 @@ int openAs(File::Mode mode, const std::string &path) {
       ::unlink(name.c_str());
     return descriptor;
   }
-  const int flags =
-      mode == Read ? O_RDONLY
-                   : O_RDWR | (mode == Update ? 0 : O_CREAT) | (mode == Replace ? O_TRUNC : 0);
+  const int flags = mode == Read
+                        ? O_RDONLY
+                        : O_RDWR | (mode == Update ? 0 : O_CREAT) | (mode == Replace ? O_TRUNC : 0);
   return ::open(path.c_str(), flags | O_CLOEXEC, 0666);
 }
 
 } // namespace
 
-File::File(std::string path, Mode mode)
-    : name(std::move(path)), descriptor(openAs(mode, name)) {
+File::File(std::string path, Mode mode) : name(std::move(path)), descriptor(openAs(mode, name)) {
   if (descriptor < 0)
     throw mode == Mode::Read ? badInput(cannot("open", name)) : writeFailure(name);
 }

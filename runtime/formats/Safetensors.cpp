@@ -126,7 +126,8 @@ Safetensors readShardedSafetensors(const std::string &indexPath) {
   for (const std::filesystem::path &shard : shards) {
     if (shard != shard.filename())
       throw badInput(indexPath + ": '" + shard.string() + "' is not a file beside it");
-    all.tensors.merge(readSafetensors(std::filesystem::path(indexPath).replace_filename(shard)).tensors);
+    all.tensors.merge(
+        readSafetensors(std::filesystem::path(indexPath).replace_filename(shard)).tensors);
   }
   return all;
 }

@@ -54,8 +54,8 @@ OwningOpRef<Operation *> importOnnx(llvm::SourceMgr &sources, MLIRContext *conte
   if (failed(job) || failed(file))
     return nullptr;
   FailureOr<ImportedModel> imported = importModel(*file, *job);
-  if (failed(imported) ||
-      (!weights.empty() && failed(writeWeights({{*file, imported->states}}, *imported->module, weights))))
+  if (failed(imported) || (!weights.empty() && failed(writeWeights({{*file, imported->states}},
+                                                                   *imported->module, weights))))
     return nullptr;
   return imported->module.release().getOperation();
 }

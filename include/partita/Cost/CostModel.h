@@ -79,8 +79,8 @@ public:
 
   /// One run of a function on each of `unlikeReplicas`.
   [[nodiscard]] std::vector<double> secondsByReplica(mlir::func::FuncOp function) const;
-  /// The weakest of each figure among each replica's devices. Empty if all are alike, or if there is
-  /// a pipeline.
+  /// The weakest of each figure among each replica's devices. Empty if all are alike, or if there
+  /// is a pipeline.
   [[nodiscard]] llvm::ArrayRef<Device> unlikeReplicas() const;
 
   /// A collective along `axes`, while all the other groups of the pipeline rank run theirs too.

@@ -33,10 +33,9 @@ struct Offload {
   explicit operator bool() const { return *this != Offload(); }
   auto operator<=>(const Offload &) const = default;
 };
-inline constexpr std::array offloadKinds{std::pair("optimizer", &Offload::optimizer),
-                                         std::pair("activations", &Offload::activations),
-                                         std::pair("weights", &Offload::weights),
-                                         std::pair("disk", &Offload::disk)};
+inline constexpr std::array offloadKinds{
+    std::pair("optimizer", &Offload::optimizer), std::pair("activations", &Offload::activations),
+    std::pair("weights", &Offload::weights), std::pair("disk", &Offload::disk)};
 
 /// The keys of `--strategy`.
 struct Strategy {

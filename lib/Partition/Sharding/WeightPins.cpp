@@ -30,9 +30,9 @@ FailureOr<WeightPins> WeightPins::find(ModuleOp module, ArrayRef<std::string> pi
     if (!pin)
       return emitError(module.getLoc(), toString(pin.takeError()));
     for (StateOp state : module.getOps<StateOp>()) {
-      const auto names = llvm::map_to_vector(llvm::seq(state.getMemberCount()), [&](int64_t member) {
-        return state.getWeightName(member);
-      });
+      const auto names =
+          llvm::map_to_vector(llvm::seq(state.getMemberCount()),
+                              [&](int64_t member) { return state.getWeightName(member); });
       const auto *name = llvm::find_if(names, [&](StringRef each) { return pin->matches(each); });
       if (name == names.end() ||
           (state.getKind() != StateKind::Weight && state.getKind() != StateKind::Frozen))

@@ -204,10 +204,10 @@ struct FormStages : impl::FormStagesBase<FormStages> {
     size_t channelCount = 0;
     SmallVector<Stages, 0> pipelines;
     for (EntryOp entry : entries) {
-      Stages &stages = pipelines.emplace_back(Stages{
-          entry,
-          {schedule, ranks, std::ssize(cuts), dist::microBatchCountOf(getOperation()),
-           entry.getKind() == EntryKind::Train}});
+      Stages &stages = pipelines.emplace_back(
+          Stages{entry,
+                 {schedule, ranks, std::ssize(cuts), dist::microBatchCountOf(getOperation()),
+                  entry.getKind() == EntryKind::Train}});
       StageBuilder(stages, symbols, channelCount)
           .build(entry.getFunction(EntryPart::Body, symbols), cuts);
     }

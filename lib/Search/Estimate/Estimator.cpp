@@ -57,7 +57,8 @@ Estimator::Estimator(const Profile &profile, const Strategy &strategy, const Job
     : profile(profile), strategy(strategy), layout(layout),
       shape{strategy.schedule, strategy.pp, strategy.stageCount(),
             strategy.microBatchCount(job.batchSize), job.trains()},
-      copies(inFlight.of(shape)), memoryBias(memoryBias), shareGain(estimateShareGain(strategy, job, layout.costs)) {
+      copies(inFlight.of(shape)), memoryBias(memoryBias),
+      shareGain(estimateShareGain(strategy, job, layout.costs)) {
   for (const Layout::Class &ranks : layout.classes)
     loads.push_back(llvm::map_to_vector<4>(profile.runs, [&](const Run &run) {
       Load load = loadOf(run, strategy, job, layout, ranks);
@@ -84,7 +85,7 @@ double Estimator::pipelineSeconds(double slowestRank, double allRanks, double me
   const double period =
       std::max(slowestRank, (runsAhead || chunks > 1 ? messages : journey) / ranks);
   return shareGain * std::max(slowestRank + (count - 1) * period + ramps + messages / chunks,
-                  journey + (count - 1) * slowestRank / chunks);
+                              journey + (count - 1) * slowestRank / chunks);
 }
 
 void Estimator::noteMemory(Estimate &estimate, double bytes, size_t rankClass) const {

@@ -49,7 +49,9 @@ struct Costs {
   [[nodiscard]] const Device &device() const { return model.deviceOf(pipelineRank); }
   /// Whether what is offloaded leaves the device's memory, which on a CPU is the host's.
   [[nodiscard]] bool hasRoomElsewhere() const { return strategy.offload.disk || device().isGpu; }
-  [[nodiscard]] bool streams() const { return strategy.offload.movesWeights() && hasRoomElsewhere(); }
+  [[nodiscard]] bool streams() const {
+    return strategy.offload.movesWeights() && hasRoomElsewhere();
+  }
   [[nodiscard]] double offloadBandwidth() const {
     return strategy.offload.disk ? device().diskBandwidth : device().hostLinkBandwidth;
   }
@@ -112,12 +114,15 @@ struct Holding {
     const double gathering = inPieces(TransferKind::AllGather, states.weights, states.tensors);
 
     const double moments = offloads ? 0 : states.optimizer * shareFrom(1);
-    const double gradients = states.gradients * shareFrom(2), weights = states.weights * shareFrom(3);
+    const double gradients = states.gradients * shareFrom(2),
+                 weights = states.weights * shareFrom(3);
     load.resident += (offload.disk ? 0 : moments + gradients) + (costs.streams() ? 0 : weights);
     if (costs.streams()) {
       const double sums = offload.disk ? gradients : 0;
       streaming += ((costs.trains ? 2 : 1) * weights + 2 * sums) / costs.offloadBandwidth();
-      load.updating += offload.disk && trains ? 2 * (moments + gradients + weights) / costs.offloadBandwidth() : 0;
+      load.updating += offload.disk && trains
+                           ? 2 * (moments + gradients + weights) / costs.offloadBandwidth()
+                           : 0;
       working += 2 * weights + 3 * sums;
     }
     load.finalizing +=
@@ -151,7 +156,8 @@ void Load::add(const Load &other, double times, double copies) {
 
 Load loadOf(const Run &run, const Strategy &strategy, const Job &job, const Layout &layout,
             const Layout::Class &ranks) {
-  const Costs costs{strategy, sentShareOf(job.sync, strategy), layout.costs, ranks.firstRank, job.trains()};
+  const Costs costs{strategy, sentShareOf(job.sync, strategy), layout.costs, ranks.firstRank,
+                    job.trains()};
   Holding holding;
   holding.add(statesOf(run, strategy), /*areExperts=*/false, costs);
   const auto ep = static_cast<double>(strategy.ep);
@@ -169,7 +175,8 @@ Load loadOf(const Run &run, const Strategy &strategy, const Job &job, const Layo
       for (const auto [kind, bytes, count] : exchanges)
         seconds += count * exposedShareOf(kind, axis.first, layout) *
                    costs.along({axis.first}, strategy.*axis.second, kind, bytes);
-    seconds = layout.costs.overlapsTransfers() ? std::max(seconds, holding.streaming) : seconds + holding.streaming;
+    seconds = layout.costs.overlapsTransfers() ? std::max(seconds, holding.streaming)
+                                               : seconds + holding.streaming;
     load.stash[policy] = passage.stash;
     load.working[policy] = largestValuesAtOnce * run.largestValue +
                            std::max(0.0, run.passages[0].stash - passage.stash) + holding.working;

@@ -5,7 +5,16 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from partita.commands import data, doctor, generate, handed_over, import_model, launch, report, train
+from partita.commands import (
+    data,
+    doctor,
+    generate,
+    handed_over,
+    import_model,
+    launch,
+    report,
+    train,
+)
 from partita.commands.parser import Parser
 from partita.errors import PartitaError
 
@@ -18,7 +27,10 @@ COMMANDS = {
     "report": report,
     "doctor": doctor,
 }
-HANDED_OVER: dict[str, Callable[..., int]] = {"export": handed_over.export, "bundle": handed_over.bundle}
+HANDED_OVER: dict[str, Callable[..., int]] = {
+    "export": handed_over.export,
+    "bundle": handed_over.bundle,
+}
 PACKAGE_NAMES = {"onnx_ir": "onnx-ir", "PIL": "pillow"}
 
 

@@ -46,9 +46,18 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the data").add_argument
     add("--format", choices=tuple(FORMATS), help="Default: as each file is named")
     add("--encoding", type=encoding, help="Of files without a byte order mark. Default: Unicode")
-    add("--columns", type=column_names, action="extend", default=[], metavar="NAME=COLUMN,...", help="Other names, as in text=review,label=stars")
+    add(
+        "--columns",
+        type=column_names,
+        action="extend",
+        default=[],
+        metavar="NAME=COLUMN,...",
+        help="Other names, as in text=review,label=stars",
+    )
     add("--field", metavar="NAME", help="Take only this key's text")
-    add("--seq", type=row_length, metavar="N", help="Tokens in a row. Default: the longest record's")
+    add(
+        "--seq", type=row_length, metavar="N", help="Tokens in a row. Default: the longest record's"
+    )
     add("--pack", action="store_true", help="Put several conversations in a row")
     add("--chat-template", type=Path, metavar="FILE", help="A Jinja template to use")
     add("--no-template", action="store_true", help="Join prompt and completion as they are")

@@ -44,7 +44,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--dim", type=binding, action="append", default=[], metavar="NAME=N", help="Default: enough"
     )
-    for name in ("precision", "frozen-precision", "ranks", "strategy", "target", "cluster", "memory"):
+    for name in (
+        "precision",
+        "frozen-precision",
+        "ranks",
+        "strategy",
+        "target",
+        "cluster",
+        "memory",
+    ):
         add(f"--{name}")
 
 

@@ -29,7 +29,8 @@ class Parser(argparse.ArgumentParser):
         # A command that hands flags on has a default for them.
         if self.get_default("others") is None:
             return self.parse_args(words)
-        flags, flags.others = self.parse_known_args(words)
+        flags, others = self.parse_known_args(words)
+        flags.others = others
         return flags
 
     def error(self, message: str) -> NoReturn:

@@ -17,8 +17,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from partita.api.results import Run
 from partita.api.places import Place
+from partita.api.results import Run
 from partita.api.tool import ask
 from partita.commands import data, launch
 from partita.commands.parser import Parser, fraction, note
@@ -35,7 +35,14 @@ from partita.training.recipe import Flags, Recipe, sizes_for
 from partita.training.stages import claimed, recall, stage
 from partita.watching.trackers import TRACKERS, tracking
 
-LAUNCH_FLAGS = {"--hosts", "--hostfile", "--cores-per-rank", "--restarts", "--restart-delay", "--mpi-flags"}
+LAUNCH_FLAGS = {
+    "--hosts",
+    "--hostfile",
+    "--cores-per-rank",
+    "--restarts",
+    "--restart-delay",
+    "--mpi-flags",
+}
 DECIDED_HERE = {"--data", "--out", "--caller", "--json", "--emit", "--bundle", "--generate"}
 
 
@@ -43,17 +50,29 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.usage = "partita train MODEL DATA... -o DIR [flags]"
     parser.set_defaults(others=[])
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="DIR", help="The model, with its run in run/")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="The model, with its run in run/",
+    )
     add("--task", choices=TASKS, help="Default: what the model and the data are for")
     add("--revision", help="A branch, tag or commit of the model on the hub")
     add("--float32", action="store_true", help="Keep and export a 16-bit model in float32")
-    add("--held-out", type=lambda text: 0 if text == "0" else fraction(text), metavar="FRACTION", help="Default: 5%%, up to 1,000 records")
+    add(
+        "--held-out",
+        type=lambda text: 0 if text == "0" else fraction(text),
+        metavar="FRACTION",
+        help="Default: 5%%, up to 1,000 records",
+    )
     add("--report-to", choices=tuple(TRACKERS), action="append", default=[], help="Repeatable")
     data.add_reading_flags(parser)
 
 
 def sort_words(words: list[str]) -> tuple[list[str], Flags]:
-    """Those before the first flag, and each flag's values, of which an empty one stands for none."""
+    """Those before the first flag, and each flag's values. An empty value stands for none."""
     leading: list[str] = []
     flags: Flags = {}
     last = leading
@@ -75,18 +94,24 @@ def sort_words(words: list[str]) -> tuple[list[str], Flags]:
 
 
 def spell(flags: Flags) -> list[str]:
-    return [f"{name}={value}" if value else name for name, values in flags.items() for value in values]
+    return [
+        f"{name}={value}" if value else name for name, values in flags.items() for value in values
+    ]
 
 
 def compile_program(run: Path, recipe: Recipe, longest: int | None) -> dict[str, Any]:
     model = run / "model" / "model.onnx"
 
     def compile_with(folder: Path, job: Flags) -> dict[str, Any]:
-        return dict(json.loads(ask("compile", model, *spell(job), "--json", "-o", folder / "program")))
+        return dict(
+            json.loads(ask("compile", model, *spell(job), "--json", "-o", folder / "program"))
+        )
 
     def make(folder: Path) -> dict[str, Any]:
         say("planning and compiling")
-        sizes = sizes_for(json.loads(ask("inspect", model, "--json"))["inputs"], recipe.samples, longest)
+        sizes = sizes_for(
+            json.loads(ask("inspect", model, "--json"))["inputs"], recipe.samples, longest
+        )
         several, one = (recipe.job(sizes, has_several) for has_several in (True, False))
         try:
             return compile_with(folder, several)
@@ -98,14 +123,29 @@ def compile_program(run: Path, recipe: Recipe, longest: int | None) -> dict[str,
 
     named = [Path(value) for values in recipe.given.values() for value in values if value]
     made_from = [recall(run / name).get("key") for name in ("data", "model")]
-    key = recipe.job({}, False), recipe.samples, longest, made_from, stamps_of([find_tool(), *named])
+    key = (
+        recipe.job({}, False),
+        recipe.samples,
+        longest,
+        made_from,
+        stamps_of([find_tool(), *named]),
+    )
     return stage(run / "program", key, make)
 
 
-def describe(prepared: dict[str, Any], model: dict[str, Any], recipe: Recipe, plan: dict[str, Any], steps: int, flags: Flags) -> None:
+def describe(
+    prepared: dict[str, Any],
+    model: dict[str, Any],
+    recipe: Recipe,
+    plan: dict[str, Any],
+    steps: int,
+    flags: Flags,
+) -> None:
     lines = {"task": f"{model['task'] or 'that of the model'}, with --loss {recipe.loss}"}
     if classes := prepared.get("classes"):
-        lines["classes"] = ", ".join(classes[:10]) + f", and {len(classes) - 10:,} more" * (len(classes) > 10)
+        lines["classes"] = ", ".join(classes[:10]) + f", and {len(classes) - 10:,} more" * (
+            len(classes) > 10
+        )
     for name, counts in zip(("data", "held out"), prepared.get("files", {}).values(), strict=False):
         lines[name] = ", ".join(f"{what} {count:,}" for what, count in counts.items())
     if prepared.get("truncated_records") or prepared.get("dropped_records"):
@@ -114,12 +154,14 @@ def describe(prepared: dict[str, Any], model: dict[str, Any], recipe: Recipe, pl
             f"{prepared['truncated_tokens']:,} tokens of {prepared['truncated_records']:,} records"
         )
     sizes = "".join(f", {name} up to {size}" for name, size in plan["dims"].items())
-    pins = ",".join(f"{key}={plan['strategy'][key]}" for key in ("dp", "tp", "pp", "zero", "micro-batch"))
+    pins = ",".join(
+        f"{key}={plan['strategy'][key]}" for key in ("dp", "tp", "pp", "zero", "micro-batch")
+    )
     shown = {name: flags[name] for name in ("--lr", "--lr-schedule", "--warmup", "--clip")}
     lines |= {
         "trains": f"{plan['trained_parameters']:,} of {plan['parameters']:,} parameters",
         "recipe": f"{steps:,} steps of {plan['batch']} samples{sizes}; {' '.join(spell(shown))}",
-        "runs on": f"{plan['cluster']} ({count_cores()} cores here), in {plan['precision']}, as {pins}",
+        "runs on": f"{plan['cluster']} ({count_cores()} cores), in {plan['precision']}, as {pins}",
         "predicted": f"{timedelta(seconds=round(steps * plan['step_seconds']))} at the longest "
         f"length, in {plan['peak_bytes'] / 2**30:.1f} GiB a rank",
     }
@@ -148,7 +190,9 @@ def conclude(run: Path, output: Path) -> None:
     scores = Run(Place(run)).evaluations
     for name in ("loss", "accuracy") if len(scores) > 1 else ():
         if None not in (before := scores[0].get(name), after := scores[-1].get(name)):
-            print(f"held-out {name}: {before:.4f} at step {scores[0]['step']}, {after:.4f} at the end")
+            print(
+                f"held-out {name}: {before:.4f} at step {scores[0]['step']}, {after:.4f} at the end"
+            )
     print(f"wrote {output}, and the curves in {write_curves(run)}")
 
 
@@ -163,7 +207,14 @@ def run(flags: argparse.Namespace) -> int:
     widens = flags.float32 or "--quantize" in job
     request = Request(source, flags.task, flags.revision, packed=flags.pack, float32=widens)
     held_out = 0 if "--eval-data" in own else flags.held_out
-    wishes = Wishes(request, data.sources_of(given, flags), data.template_of(flags), held_out, flags.seq, not flags.no_template)
+    wishes = Wishes(
+        request,
+        data.sources_of(given, flags),
+        data.template_of(flags),
+        held_out,
+        flags.seq,
+        not flags.no_template,
+    )
 
     with claimed(flags.output) as folder:
         # In a process of their own, PyTorch and the model leave no memory behind.

@@ -29,7 +29,9 @@ class Classes:
         spellings: dict[float | str, str] = {}
         for label in labels:
             key = key_of(label)
-            spellings[key] = min(label, spellings.get(key, label), key=lambda text: (len(text), text.swapcase()))
+            spellings[key] = min(
+                label, spellings.get(key, label), key=lambda text: (len(text), text.swapcase())
+            )
         numbers = [key for key in spellings if isinstance(key, float)]
         self.names: list[str] = []
         self.numbers: dict[float | str, int] = {}
@@ -37,13 +39,15 @@ class Classes:
             return
         if not 2 <= len(spellings) <= MOST_CLASSES:
             raise InputError(
-                f"the data has {len(spellings):,} different labels, and a classifier takes 2 to {MOST_CLASSES:,}",
+                f"the data has {len(spellings):,} different labels, "
+                f"and a classifier takes 2 to {MOST_CLASSES:,}",
                 "for a text to be written, give --columns source=NAME,target=NAME",
             )
         by_name = {key_of(name): number for number, name in known.items()}
-        for own in (by_name, {float(number): number for number in known}):
+        by_number: dict[float | str, int] = {float(number): number for number in known}
+        for own in (by_name, by_number):
             if spellings.keys() == own.keys():
-                self.names, self.numbers = [known[number] for number in sorted(known)], dict(own)
+                self.names, self.numbers = [known[number] for number in sorted(known)], own
                 return
         keys = sorted(spellings, key=lambda key: (isinstance(key, str), key))
         self.names = [spellings[key] for key in keys]

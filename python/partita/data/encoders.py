@@ -1,4 +1,4 @@
-"""For each task but a causal model's: from a record to the arrays that the model and its loss take."""
+"""For each task but a causal model's: from a record to the arrays of the model and its loss."""
 
 import io
 import math
@@ -44,11 +44,15 @@ class Encoder:
 
     def label_of(self, label: str) -> np.ndarray:
         assert self.classes is not None
-        return np.array(self.classes.target_of(label), np.int32 if self.classes.names else np.float32)
+        return np.array(
+            self.classes.target_of(label), np.int32 if self.classes.names else np.float32
+        )
 
 
 class TextEncoder(Encoder):
-    def tokenize(self, *texts: str, side: str = "", **settings: Any) -> tuple[dict[str, np.ndarray], Any]:
+    def tokenize(
+        self, *texts: str, side: str = "", **settings: Any
+    ) -> tuple[dict[str, np.ndarray], Any]:
         """The model's inputs, and all that the tokenizer gives."""
         tokenizer = self.model.pretrained_tokenizer
         self.padding[side + "input_ids"] = self.model.tokenizer.padding
@@ -79,7 +83,10 @@ class Translation(TextEncoder):
         start = self.model.setting("decoder_start_token_id")
         self.padding["decoder_input_ids"] = padding = self.model.tokenizer.padding
         given = [padding if start is None else start, *labels[:-1]]
-        return self.tokenize(record.prompt)[0] | {"decoder_input_ids": integers(given), "labels": integers(labels)}
+        return self.tokenize(record.prompt)[0] | {
+            "decoder_input_ids": integers(given),
+            "labels": integers(labels),
+        }
 
 
 class QuestionAnswering(TextEncoder):
@@ -122,7 +129,9 @@ class ImageClassification(Encoder):
             with Image.open(opened(record.image)) as stored:
                 image = ImageOps.exif_transpose(stored).convert("RGB")
         except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise InputError(f"{record.where}: the image cannot be read: {summarize(error)}") from error
+            raise InputError(
+                f"{record.where}: the image cannot be read: {summarize(error)}"
+            ) from error
         pixels = self.processor(image, return_tensors="pt")["pixel_values"][0].numpy()
         return {"pixel_values": pixels.astype(np.float16), "labels": self.label_of(record.label)}
 
@@ -137,7 +146,9 @@ class Transcription(Encoder):
         if model.setting("conv_stride") is None:
             raise InputError(f"{model.name} does not take raw sound, as wav2vec 2.0 does")
         self.extractor = model.load("AutoFeatureExtractor")
-        letters = "".join(token for token in model.pretrained_tokenizer.get_vocab() if len(token) == 1)
+        letters = "".join(
+            token for token in model.pretrained_tokenizer.get_vocab() if len(token) == 1
+        )
         self.spell = str.upper if letters.isupper() else str.lower if letters.islower() else str
 
     def frames_of(self, samples: int) -> int:
@@ -153,7 +164,9 @@ class Transcription(Encoder):
         try:
             channels, rate = soundfile.read(opened(record.audio), dtype="float32", always_2d=True)
         except soundfile.SoundFileError as error:
-            raise InputError(f"{record.where}: the sound cannot be read: {summarize(error)}") from error
+            raise InputError(
+                f"{record.where}: the sound cannot be read: {summarize(error)}"
+            ) from error
         tokenizer, wanted = self.model.pretrained_tokenizer, self.extractor.sampling_rate
         common = math.gcd(rate, wanted)
         sound = resample_poly(channels.mean(1), wanted // common, rate // common)
@@ -172,5 +185,12 @@ class Transcription(Encoder):
 
 ENCODERS: dict[type, type[Encoder]] = {
     each.kind: each
-    for each in (TextClassification, Translation, QuestionAnswering, Embedding, ImageClassification, Transcription)
+    for each in (
+        TextClassification,
+        Translation,
+        QuestionAnswering,
+        Embedding,
+        ImageClassification,
+        Transcription,
+    )
 }

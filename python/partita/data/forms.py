@@ -67,14 +67,19 @@ class Row:
 
 def read_completion(row: Row, prompt: str, answer: str) -> Record:
     if isinstance(row.fields[prompt], list):
-        return chat_of(row.fields, messages_of(row.fields[prompt], prompt, row.where), answer, row.where)
+        return chat_of(
+            row.fields, messages_of(row.fields[prompt], prompt, row.where), answer, row.where
+        )
     question, text = (text_of(row.fields[name], name, row.where) for name in (prompt, answer))
     return row.unless_blank(Completion(row.where, question, text), text)
 
 
 def read_instruction(row: Row, instruction: str, answer: str) -> Record:
     """A model without a chat template gets Alpaca's headings."""
-    parts = {"Instruction": row.text(instruction), "Input": row.text("input") or row.text("context")}
+    parts = {
+        "Instruction": row.text(instruction),
+        "Input": row.text("input") or row.text("context"),
+    }
     given = {heading: text for heading, text in parts.items() if text.strip()}
     framed = "".join(f"### {heading}:\n{text}\n\n" for heading, text in given.items())
     prompt, text = "\n\n".join(given.values()), row.text(answer)
@@ -87,7 +92,9 @@ def read_labelled(row: Row, *names: str) -> Record:
 
 
 def read_image(row: Row, image: str, name: str) -> Record:
-    return row.unless_blank(LabelledImage(row.where, row.file(image), row.label(name)), row.label(name))
+    return row.unless_blank(
+        LabelledImage(row.where, row.file(image), row.label(name)), row.label(name)
+    )
 
 
 def read_question(row: Row, question: str, context: str, answer: str) -> Record:
@@ -99,7 +106,9 @@ def read_question(row: Row, question: str, context: str, answer: str) -> Record:
         if not isinstance(given, dict):
             raise InputError(f"{row.where}: 'answers' must have 'text' and 'answer_start'")
         values = (given.get(key) for key in ("text", "answer_start"))
-        text, start = (next(iter(each), None) if isinstance(each, list) else each for each in values)
+        text, start = (
+            next(iter(each), None) if isinstance(each, list) else each for each in values
+        )
     passage, span = row.text(context), None
     if text := text_of(text or "", answer, row.where):
         if not isinstance(start, int) or start < 0 or not passage.startswith(text, start):
@@ -124,7 +133,7 @@ def read_document(row: Row, name: str) -> Record:
     return Document(row.where, text_of(row.fields[name], name, row.where), unread)
 
 
-# Each part of a form may have any of some names. The first form that a record has all parts of holds.
+# Each part of a form may have any of some names. The first form that a record fills holds.
 FORMS: list[tuple[Callable[..., Record], tuple[str, ...]]] = [
     (lambda row, *_: preference_of(row.fields, row.where), ("chosen", "rejected")),
     (lambda row, name: chat_of(row.fields, [], name, row.where), ("messages",)),
@@ -190,7 +199,9 @@ def find_form(keys: Collection[str]) -> tuple[Callable[..., Record], list[str]] 
     return None
 
 
-def record_of(given: Any, where: str, columns: Columns | None = None, folder: Path = Path()) -> Record:
+def record_of(
+    given: Any, where: str, columns: Columns | None = None, folder: Path = Path()
+) -> Record:
     if not isinstance(given, dict):
         raise InputError(f"{where} is {json.dumps(given)[:40]}, and must be an object")
     fields = (columns or Columns()).rename(given, where)

@@ -64,7 +64,7 @@ class Prepared:
 
 def mixed(where: str) -> InputError:
     return InputError(
-        f"{where}: plain text and conversations cannot go into one file, nor can other kinds of record",
+        f"{where}: plain text and conversations cannot go into one file, nor can other mixed kinds",
         "prepare them apart",
     )
 
@@ -115,7 +115,11 @@ def write_documents(
 
 
 def write_samples(
-    tokenizer: Tokenizer, longest: int, items: Iterator[Record], files: list[SampleFile], settings: Settings
+    tokenizer: Tokenizer,
+    longest: int,
+    items: Iterator[Record],
+    files: list[SampleFile],
+    settings: Settings,
 ) -> Prepared:
     prepared, split = Prepared(), splits(settings.held_out)
     for item in items:
@@ -131,9 +135,7 @@ def write_samples(
                 "prepare them apart",
             )
         wholes = [label(tokenizer, side, settings.use_template) for side in sides]
-        kept = [
-            Labelled(each.tokens[:longest], each.labels[:longest]) for each in wholes
-        ]
+        kept = [Labelled(each.tokens[:longest], each.labels[:longest]) for each in wholes]
         lost = sum(len(each.tokens) for each in wholes) - sum(len(each.tokens) for each in kept)
         prepared.truncated_records += lost > 0
         prepared.truncated_tokens += lost
@@ -182,7 +184,11 @@ def write_arrays(
 
 
 def check_filled(prepared: Prepared, settings: Settings) -> None:
-    empty = [name for name, counts in prepared.files.items() if not counts.get("tokens", counts.get("records"))]
+    empty = [
+        name
+        for name, counts in prepared.files.items()
+        if not counts.get("tokens", counts.get("records"))
+    ]
     if len(empty) == len(prepared.files):
         limit = f"--seq {settings.seq}" if settings.seq else "the longest row"
         raise InputError(
@@ -207,9 +213,13 @@ def check_outputs(prefix: Path, names: list[str], is_text: bool, inputs: list[Pa
             )
 
 
-def make_encoder(first: Record, sources: Sources, model: Preprocessors, settings: Settings) -> Encoder:
+def make_encoder(
+    first: Record, sources: Sources, model: Preprocessors, settings: Settings
+) -> Encoder:
     if settings.pack or not settings.use_template:
-        raise InputError(f"{first.where}: --pack and --no-template are for a causal model's records")
+        raise InputError(
+            f"{first.where}: --pack and --no-template are for a causal model's records"
+        )
     classes = None
     if isinstance(first, Classified):
         labels = (each.label for each in sources if isinstance(each, Classified))
@@ -232,7 +242,8 @@ def choose_writer(
     if isinstance(first, Document | TextFile):
         if settings.seq or settings.pack or not settings.use_template:
             raise InputError(
-                f"{first.where} is plain text, to which --seq, --pack and --no-template do not apply",
+                f"{first.where} is plain text, "
+                "to which --seq, --pack and --no-template do not apply",
                 "an executable cuts a token file into samples of the length it was compiled for",
             )
         size = model.tokenizer.vocabulary_size

@@ -43,7 +43,8 @@ def find_header(path: Path, encoding: str | None, columns: Columns) -> tuple[int
     first = next(number for number, line in enumerate(lines) if line.strip())
     names = max((split for split in splits if split[0] <= first + 2), key=width)[2]
     raise InputError(
-        f"{path} has no header with columns that Partita knows; it starts with {list_keys(names)[:200]}",
+        f"{path} has no header with columns that Partita knows; "
+        f"it starts with {list_keys(names)[:200]}",
         ADVICE,
     )
 

@@ -121,7 +121,9 @@ def load_pretrained(name: str, revision: str | None = None) -> Any:
     try:
         if Path(name).is_file():
             return transformers.PreTrainedTokenizerFast(tokenizer_file=name)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
     except Exception as error:
         reason = "it has no tokenizer that loads" if Path(name).exists() else summarize(error)
         raise InputError(f"--tokenizer {name}: {reason}", advice) from error
@@ -142,7 +144,9 @@ def has_vocabulary(tokenizer: Any) -> bool:
     return len(tokenizer) > len(tokenizer.all_special_ids) + 1
 
 
-def load_tokenizer(name: str, template: str | None = None, revision: str | None = None) -> Tokenizer:
+def load_tokenizer(
+    name: str, template: str | None = None, revision: str | None = None
+) -> Tokenizer:
     if name != "bytes":
         return HuggingFaceTokenizer(name, template, revision)
     if template is not None:

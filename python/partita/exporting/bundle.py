@@ -46,7 +46,9 @@ def bundle(folder: Path, ranks: int) -> None:
     plugins = [plugin for part in PARTS for plugin in (prefix / "lib" / part).glob("*.so")]
     help_files = [path for part in PARTS for path in (prefix / "share" / part).rglob("*.txt")]
     copies = {path.relative_to(prefix): path for path in (*programs, *plugins, *help_files)}
-    needed = libraries_of([*folder.glob("program"), *folder.glob("program.server"), *programs, *plugins])
+    needed = libraries_of(
+        [*folder.glob("program"), *folder.glob("program.server"), *programs, *plugins]
+    )
     copies |= {Path("lib", name): path for name, path in needed.items()}
     for name, source in copies.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

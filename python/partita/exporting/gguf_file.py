@@ -37,13 +37,17 @@ ADVICE = "export a folder, and give that to llama.cpp's convert_hf_to_gguf.py"
 def check_family(config: dict[str, Any]) -> None:
     kind, saved = config.get("model_type"), "".join(config.get("architectures", ()))
     if kind not in FAMILIES or not saved.endswith(("ForCausalLM", "LMHeadModel")):
-        raise InputError(f"GGUF is written for causal models of the kinds {', '.join(FAMILIES)}", ADVICE)
+        raise InputError(
+            f"GGUF is written for causal models of the kinds {', '.join(FAMILIES)}", ADVICE
+        )
     if config.get("use_sliding_window") or config.get("hidden_act", "silu") != "silu":
         raise InputError("GGUF is written for full attention and the usual activation", ADVICE)
 
 
 def head_size_of(config: Any) -> int:
-    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
+    return int(
+        getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    )
 
 
 def add_sizes(writer: Any, config: Any) -> None:
@@ -69,9 +73,13 @@ def add_tokenizer(writer: Any, folder: Path, size: int) -> None:
     tokenizer = loaded.tokenizer
     cutting = json.loads(tokenizer.backend_tokenizer.to_str())["pre_tokenizer"] or {"type": ""}
     steps = cutting.get("pretokenizers", [cutting])
-    splitter = SPLITTERS.get(tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps))
+    splitter = SPLITTERS.get(
+        tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps)
+    )
     if splitter is None:
-        raise InputError("GGUF is written for the tokenizers of GPT-2, SmolLM, Llama 3 and Qwen", ADVICE)
+        raise InputError(
+            "GGUF is written for the tokenizers of GPT-2, SmolLM, Llama 3 and Qwen", ADVICE
+        )
     tokens = {number: token for token, number in tokenizer.get_vocab().items()}
     kinds = dict.fromkeys(tokens, gguf.TokenType.NORMAL)
     for number, token in tokenizer.added_tokens_decoder.items():
@@ -111,7 +119,9 @@ def tensors_of(folder: Path, config: Any) -> Iterator[tuple[str, torch.Tensor]]:
         plain = rope["rope_theta"] ** -(torch.arange(len(scaled)) / len(scaled))
         yield "rope_freqs.weight", (plain / scaled).float()
     elif rope["rope_type"] != "default":
-        raise InputError(f"GGUF is not written for rotary positions of the kind {rope['rope_type']}", ADVICE)
+        raise InputError(
+            f"GGUF is not written for rotary positions of the kind {rope['rope_type']}", ADVICE
+        )
 
 
 def write_gguf(folder: Path, output: Path) -> None:

@@ -25,7 +25,9 @@ def checksum_of(tensor: np.ndarray) -> str:
 
 
 def read_checkpoint(run: Path) -> dict[str, np.ndarray]:
-    folder = run if (run / "checkpoint.json").exists() else run / f"checkpoint-{newest_step(run):08}"
+    folder = (
+        run if (run / "checkpoint.json").exists() else run / f"checkpoint-{newest_step(run):08}"
+    )
     try:
         checksums = json.loads((folder / "checkpoint.json").read_bytes())["checksums"]["weights"]
         tensors: dict[str, np.ndarray] = load_file(folder / "weights.safetensors")
@@ -56,24 +58,32 @@ def export_adapters(run: Path, model: Path, output: Path) -> None:
     if SCALE not in tensors:
         raise InputError(f"{run} has no adapters", "only a run with --lora has")
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise InputError(f"{output} exists, and is not an empty folder", "choose another name with -o")
+        raise InputError(
+            f"{output} exists, and is not an empty folder", "choose another name with -o"
+        )
     skeleton, scale = build_skeleton(file.config), float(tensors.pop(SCALE))
     state, saved, targets, rank = skeleton.state_dict(), {}, [], 0
     for weight in sorted(name.removesuffix(LEFT) for name in tensors if name.endswith(LEFT)):
         left, right = tensors.pop(weight + LEFT), tensors.pop(weight + RIGHT)
         if left.ndim > 2 or not weight.endswith(".weight"):
-            raise InputError(f"'{weight}' is no layer of its own, as PEFT needs for adapters", MERGE)
+            raise InputError(
+                f"'{weight}' is no layer of its own, as PEFT needs for adapters", MERGE
+            )
         if weight not in state or state[weight].shape != (len(left), *right.shape[1:]):
             raise InputError(f"{run} is a run of another model: {model} has no such '{weight}'")
         targets.append(name := weight.removesuffix(".weight"))
         rank = len(right)
-        for letter, factor in zip("AB", factors_of(skeleton.get_submodule(name), left, right), strict=True):
+        for letter, factor in zip(
+            "AB", factors_of(skeleton.get_submodule(name), left, right), strict=True
+        ):
             saved[f"{PREFIX}{name}.lora_{letter}.weight"] = np.ascontiguousarray(factor)
     # What is left was trained in full, and PEFT replaces whole modules.
     whole = sorted({name.rpartition(".")[0] for name in tensors})
     for name in sorted({*tensors, *(name for name in state if name.rpartition(".")[0] in whole)}):
         if name not in state or name not in tensors:
-            raise InputError(f"PEFT can hold '{name}' only as part of a module that is all trained", MERGE)
+            raise InputError(
+                f"PEFT can hold '{name}' only as part of a module that is all trained", MERGE
+            )
         saved[PREFIX + name] = tensors[name]
     config = {
         "peft_type": "LORA",
@@ -83,7 +93,9 @@ def export_adapters(run: Path, model: Path, output: Path) -> None:
         "target_modules": targets,
         "modules_to_save": whole or None,
         "fan_in_fan_out": isinstance(skeleton.get_submodule(targets[0]), transformers.Conv1D),
-        "task_type": "CAUSAL_LM" if skeleton.can_generate() and not skeleton.config.is_encoder_decoder else None,
+        "task_type": "CAUSAL_LM"
+        if skeleton.can_generate() and not skeleton.config.is_encoder_decoder
+        else None,
         "inference_mode": True,
     }
     output.mkdir(exist_ok=True)

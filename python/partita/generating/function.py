@@ -21,7 +21,17 @@ from partita.generating.prompts import Prompt, as_chat, prompt_of, tokens_of
 
 NEW_TOKENS, MOST_ROWS, LEAD_TOKENS = 128, 16, 8
 # These go to `partita compile`, and all other flags to the program.
-COMPILE_FLAGS = ("batch", "dim", "precision", "frozen_precision", "ranks", "strategy", "target", "cluster", "memory")
+COMPILE_FLAGS = (
+    "batch",
+    "dim",
+    "precision",
+    "frozen_precision",
+    "ranks",
+    "strategy",
+    "target",
+    "cluster",
+    "memory",
+)
 
 
 def compiled(model: TextModel, job: Mapping[str, Value]) -> Path:

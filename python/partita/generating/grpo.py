@@ -21,7 +21,16 @@ Reward = Callable[[Any, str], float]
 IGNORED, LENGTH_GRANULE = -100, 16
 # Keeps the advantages of a group whose rewards are all equal at zero.
 DEVIATION_FLOOR = 1e-4
-TRAINING_FLAGS = ("beta", "optimizer", "lora", "lora_rank", "lora_alpha", "freeze", "train", "optimizer_precision")
+TRAINING_FLAGS = (
+    "beta",
+    "optimizer",
+    "lora",
+    "lora_rank",
+    "lora_alpha",
+    "freeze",
+    "train",
+    "optimizer_precision",
+)
 
 
 def advantages_of(rewards: Sequence[float], group: int) -> list[float]:

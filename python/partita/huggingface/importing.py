@@ -49,7 +49,9 @@ def untie_like(loaded: Any, model: Any) -> None:
             setattr(model.get_submodule(owner), attribute, own)
 
 
-def describe(source: Source, model: Any, ties: dict[str, str], element: torch.dtype) -> dict[str, str]:
+def describe(
+    source: Source, model: Any, ties: dict[str, str], element: torch.dtype
+) -> dict[str, str]:
     files, tensors = (
         source.companion_files(type(model).__name__, element),
         list(dict.fromkeys(ties.values())),

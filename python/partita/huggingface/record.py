@@ -30,7 +30,9 @@ class ModelFile:
             files = {name: base64.b64decode(text) for name, text in record.get("files", {}).items()}
             return cls(proto, record, files, json.loads(files.get("config.json", b"{}")))
         except Exception as error:
-            raise InputError(f"{path} cannot be read as an ONNX model: {summarize(error)}") from error
+            raise InputError(
+                f"{path} cannot be read as an ONNX model: {summarize(error)}"
+            ) from error
 
     def write_companions(self, folder: Path) -> None:
         for name, contents in self.companions.items():

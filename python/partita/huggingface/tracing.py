@@ -42,7 +42,7 @@ def router_weight_of(model: Any) -> float:
 
 
 class Head(Wrapper):
-    """Calls a model by keyword, without a key/value cache, for its task's output and router loss."""
+    """Calls a model by keyword, with no key/value cache, for its task's output and router loss."""
 
     def __init__(self, source: Source, model: Any, names: list[str]) -> None:
         super().__init__(model)

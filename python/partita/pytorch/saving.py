@@ -30,7 +30,11 @@ def find_ties(model: Any, copies: Container[str] = ()) -> dict[str, str]:
 
 
 def declare_state(
-    graph: ir.Graph, model: Any, ties: dict[str, str], location: str, halves: Mapping[str, torch.dtype]
+    graph: ir.Graph,
+    model: Any,
+    ties: dict[str, str],
+    location: str,
+    halves: Mapping[str, torch.dtype],
 ) -> list[ir.ExternalTensor]:
     """Makes each saved tensor one initializer, even if unused, and lays out the data file."""
     state = model.state_dict(keep_vars=True)
@@ -38,7 +42,9 @@ def declare_state(
     tensors, end = [], 0
     for name in dict.fromkeys(ties.values()):
         kind = halves.get(name, state[name].dtype)
-        element = HALF_TYPES.get(kind) or ir.DataType.from_numpy(torch.empty(0, dtype=kind).numpy().dtype)
+        element = HALF_TYPES.get(kind) or ir.DataType.from_numpy(
+            torch.empty(0, dtype=kind).numpy().dtype
+        )
         shape, length = ir.Shape(state[name].shape), state[name].numel() * kind.itemsize
         offset = end + -end % PAGE_BYTES
         end = offset + length

@@ -140,10 +140,18 @@ def prepare_inputs(wishes: Wishes, run: Path) -> tuple[dict[str, Any], Samples, 
     request = replace(request, token_types="token_type_ids" in samples.shapes)
 
     # Checkpoints are of no use without the model that they started from.
-    wanted = repr(replace(request, source=str(source.resolve()) if source.exists() else request.source))
+    wanted = repr(
+        replace(request, source=str(source.resolve()) if source.exists() else request.source)
+    )
     if newest_step(run) and (earlier := recall(run / "model")):
         if earlier["facts"]["request"] != wanted:
-            raise InputError(f"{run} is a run of another model or task", "choose another name with -o")
+            raise InputError(
+                f"{run} is a run of another model or task", "choose another name with -o"
+            )
         return data, samples, earlier["facts"]
-    model = stage(run / "model", (wanted, revision), lambda folder: make_model(request, folder) | {"request": wanted})
+    model = stage(
+        run / "model",
+        (wanted, revision),
+        lambda folder: make_model(request, folder) | {"request": wanted},
+    )
     return data, samples, model

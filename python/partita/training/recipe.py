@@ -12,7 +12,16 @@ from partita.installation import build_command
 from partita.training.samples import Samples
 
 Flags = dict[str, list[str]]
-PRESETS = ("A100-40GB", "A100-80GB", "B200-180GB", "H100-80GB", "H200-141GB", "L40S-48GB", "RTX4090-24GB", "T4-16GB")
+PRESETS = (
+    "A100-40GB",
+    "A100-80GB",
+    "B200-180GB",
+    "H100-80GB",
+    "H200-141GB",
+    "L40S-48GB",
+    "RTX4090-24GB",
+    "T4-16GB",
+)
 USUAL_LENGTH, SHORTEST_LENGTH, FEWEST_ROWS, LENGTH_GRANULE = 1024, 16, 64, 8
 MOST_SAMPLES_REPEATED, EPOCHS, WARMUP_SHARE = 100_000, 3, 0.06
 # Adapters and a new head start from nothing, and learn this much faster.
@@ -73,15 +82,25 @@ def loss_for(task: str | None, samples: Samples, data: dict[str, Any]) -> str:
         raise InputError("neither the model nor the data says what the loss is", "give --loss")
     if task == "masked-lm" and "labels" not in samples.shapes:
         return task
-    return "mse" if data and task.endswith("classification") and not data["classes"] else TASKS[task].loss
+    return (
+        "mse"
+        if data and task.endswith("classification") and not data["classes"]
+        else TASKS[task].loss
+    )
 
 
-def sizes_for(inputs: list[dict[str, Any]], samples: Samples, longest: int | None) -> dict[str, int]:
+def sizes_for(
+    inputs: list[dict[str, Any]], samples: Samples, longest: int | None
+) -> dict[str, int]:
     """Each of the model's symbolic sizes is the data's. Token files are cut into enough rows."""
     fitting = 1 << (max(samples.tokens // FEWEST_ROWS, SHORTEST_LENGTH).bit_length() - 1)
     sizes: dict[str, int] = {}
     for port in inputs:
-        own = [shape for name, shape in samples.shapes.items() if re.sub("^(chosen|rejected|anchor|positive)_", "", name) == port["name"]]
+        own = [
+            shape
+            for name, shape in samples.shapes.items()
+            if re.sub("^(chosen|rejected|anchor|positive)_", "", name) == port["name"]
+        ]
         shape = max(own, default=[min(fitting, longest or USUAL_LENGTH)] if samples.tokens else [])
         for symbol, size in zip(port["shape"][1:], shape, strict=False):
             if isinstance(symbol, str):
@@ -97,7 +116,9 @@ def shorter_lengths(lengths: list[int], batch: int, longest: int) -> list[int]:
 
 
 class Recipe:
-    def __init__(self, given: Flags, samples: Samples, data: dict[str, Any], model: dict[str, Any]) -> None:
+    def __init__(
+        self, given: Flags, samples: Samples, data: dict[str, Any], model: dict[str, Any]
+    ) -> None:
         self.given, self.samples, self.fresh = given, samples, model["fresh"]
         self.loss = "".join(given.get("--loss", ())[-1:]) or loss_for(model["task"], samples, data)
         self.usual = USUAL.get(self.loss) or USUAL.get(model["task"]) or OTHERWISE
@@ -107,13 +128,20 @@ class Recipe:
         places = {"--cluster", "--ranks", "--target", "--strategy", "--plan"} & self.given.keys()
         flags = ({} if places else device_flags()) | {"--loss": [self.loss]} | self.given
         ranks, count = ranks_in(flags), self.samples.count_at(max(sizes.values(), default=1))
-        batch = whole_number(flags, "--batch") or math.ceil(min(self.usual.batch, max(count, 1)) / ranks) * ranks
+        batch = (
+            whole_number(flags, "--batch")
+            or math.ceil(min(self.usual.batch, max(count, 1)) / ranks) * ranks
+        )
         lengths = {name: [size] for name, size in sizes.items()}
         if several_lengths and len(sizes) == 1:
             for own in lengths.values():
                 own[:0] = shorter_lengths(self.samples.lengths, batch, own[0])
         bound = {text.rpartition("=")[0] for text in flags.get("--dim", ())}
-        dims = [f"{name}={','.join(map(str, own))}" for name, own in lengths.items() if name not in bound]
+        dims = [
+            f"{name}={','.join(map(str, own))}"
+            for name, own in lengths.items()
+            if name not in bound
+        ]
         flags = {"--batch": [str(batch)]} | flags | {"--dim": [*dims, *flags.get("--dim", ())]}
         if "--lora" in flags:
             flags["--train"] = [*self.fresh, *flags.get("--train", ())]

@@ -37,7 +37,9 @@ def find_ready_data(given: Sequence[str]) -> Path | None:
     if not any(shards_of(Path(name)) for name in given):
         return None
     if len(given) > 1:
-        raise InputError("prepared data is given as one path", "give a folder, a quoted glob or a mixture")
+        raise InputError(
+            "prepared data is given as one path", "give a folder, a quoted glob or a mixture"
+        )
     return Path(given[0])
 
 
@@ -55,7 +57,7 @@ class Samples:
 
     @classmethod
     def read(cls, path: Path, held_out: Path | None = None) -> "Samples":
-        samples = cls(path, held_out and cls.read(held_out))
+        samples = cls(path, cls.read(held_out) if held_out else None)
         for shard in shards_of(path):
             try:
                 samples.add(shard)
@@ -76,7 +78,9 @@ class Samples:
         else:
             with safe_open(shard, "np") as file:
                 slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-                shapes = {name: shape for name, each in slices.items() if (shape := each.get_shape())}
+                shapes = {
+                    name: shape for name, each in slices.items() if (shape := each.get_shape())
+                }
                 count = next(iter(shapes.values()))[0]
                 for name, shape in shapes.items():
                     self.shapes[name] = max(shape[1:], self.shapes.get(name, []))

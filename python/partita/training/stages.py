@@ -18,7 +18,9 @@ def claimed(output: Path) -> Iterator[Path]:
     """Gives the run's folder. One that was made here goes again if no stage has succeeded."""
     run, is_new = output / "run", not output.exists()
     if not is_new and not (run / LOCK).exists() and (not output.is_dir() or any(output.iterdir())):
-        raise InputError(f"{output} exists, and is not from partita train", "choose another name with -o")
+        raise InputError(
+            f"{output} exists, and is not from partita train", "choose another name with -o"
+        )
     run.mkdir(parents=True, exist_ok=True)
     with (run / LOCK).open("w") as lock:
         try:

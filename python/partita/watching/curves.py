@@ -48,8 +48,12 @@ def chart(name: str, logs: dict[str, Points]) -> str:
     for kind, points in curves.items():
         line = " ".join(f"{x_of(x)},{y_of(y)}" for x, y in points)
         dots = "".join(f'<circle cx="{x_of(x)}" cy="{y_of(y)}" r="2"/>' for x, y in points)
-        parts.append(f'<g class="{kind}"><polyline points="{line}"/>{dots * (len(points) < 50)}</g>')
-    latest = " ".join(f'<small class="{kind}">{kind} {own[-1][1]:.4g}</small>' for kind, own in logs.items())
+        parts.append(
+            f'<g class="{kind}"><polyline points="{line}"/>{dots * (len(points) < 50)}</g>'
+        )
+    latest = " ".join(
+        f'<small class="{kind}">{kind} {own[-1][1]:.4g}</small>' for kind, own in logs.items()
+    )
     drawing = f'<svg width="{WIDTH}" height="{HEIGHT}" role="img">{"".join(parts)}</svg>'
     return f"<section><h2>{html.escape(name)} {latest}</h2>{drawing}</section>"
 

@@ -17,4 +17,7 @@ def read_log(run: Path, kind: str, after: int = -1) -> Iterator[tuple[int, dict[
                 return
             figures = json.loads(line)
             if (step := figures.pop("step")) > after:
-                yield step, {f"{kind}/{key}": each for key, each in figures.items() if each is not None}
+                yield (
+                    step,
+                    {f"{kind}/{key}": each for key, each in figures.items() if each is not None},
+                )

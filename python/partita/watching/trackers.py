@@ -41,7 +41,11 @@ class Tracker:
 
     def catch_up(self) -> None:
         """A tracker that fails never ends the training."""
-        lines = [(step, kind, figures) for kind in LOGS for step, figures in read_log(self.run, kind, self.sent.get(kind, -1))]
+        lines = [
+            (step, kind, figures)
+            for kind in LOGS
+            for step, figures in read_log(self.run, kind, self.sent.get(kind, -1))
+        ]
         try:
             for step, kind, figures in sorted(lines, key=lambda line: line[0]):
                 self.send(step, figures)
@@ -58,7 +62,13 @@ class WeightsAndBiases(Tracker):
     def open(self, title: str, known: str | None) -> str:
         import wandb
 
-        settings = wandb.Settings(console="off", disable_git=True, save_code=False, x_disable_meta=True, x_save_requirements=False)
+        settings = wandb.Settings(
+            console="off",
+            disable_git=True,
+            save_code=False,
+            x_disable_meta=True,
+            x_save_requirements=False,
+        )
         self.own = wandb.init(name=title, id=known, resume="allow", dir=self.run, settings=settings)
         return str(self.own.id)
 
@@ -92,7 +102,9 @@ TRACKERS: dict[str, type[Tracker]] = {kind.name: kind for kind in (WeightsAndBia
 def tracking(run: Path, names: Sequence[str]) -> Iterator[None]:
     """Keeps these trackers up to date while the block runs, and after it."""
     with ExitStack() as opened:
-        trackers = [opened.enter_context(closing(TRACKERS[name](run))) for name in dict.fromkeys(names)]
+        trackers = [
+            opened.enter_context(closing(TRACKERS[name](run))) for name in dict.fromkeys(names)
+        ]
         is_over = threading.Event()
 
         def follow() -> None:

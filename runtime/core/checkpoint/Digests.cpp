@@ -38,13 +38,15 @@ public:
   /// 0 for a digest that is not known.
   [[nodiscard]] std::uint64_t recall(const StoredTensor &tensor) const {
     const auto record = records.find(tensor.file.get());
-    if (record == records.end() || tensor.compute || !record->second.digests.contains(keyOf(tensor)))
+    if (record == records.end() || tensor.compute ||
+        !record->second.digests.contains(keyOf(tensor)))
       return 0;
     return record->second.digests.at(keyOf(tensor));
   }
 
   void remember(const StoredTensor &tensor, std::uint64_t digest) {
-    if (const auto record = records.find(tensor.file.get()); record != records.end() && !tensor.compute)
+    if (const auto record = records.find(tensor.file.get());
+        record != records.end() && !tensor.compute)
       record->second.digests[keyOf(tensor)] = digest;
   }
 

@@ -10,7 +10,9 @@ namespace partita::runtime {
 Arena::Arena(Device &device, const Program &program, int pipelineRank, const OffloadFile *file)
     : device(device), file(file), layout(program.arenas[pipelineRank]),
       base(device.allocateArena(layout.arenaBytes)), scratch(base + layout.scratchOffset),
-      host(file ? file->addresses().data() : layout.hostBytes > 0 ? device.allocateHostArena(layout.hostBytes) : base,
+      host(file                   ? file->addresses().data()
+           : layout.hostBytes > 0 ? device.allocateHostArena(layout.hostBytes)
+                                  : base,
            layout.hostBytes),
       offsets(assignCopies(program, pipelineRank, host.data() - base)),
       copies(offsets.begin(), offsets.end()), touched(std::make_unique<bool[]>(program.slotCount)),

@@ -9,8 +9,8 @@
 
 namespace partita::runtime {
 
-/// The host works in place where it can. On a GPU's memory and on a file it works in one window of a
-/// fixed size, which merges accesses to adjacent addresses into few copies.
+/// The host works in place where it can. On a GPU's memory and on a file it works in one window of
+/// a fixed size, which merges accesses to adjacent addresses into few copies.
 class Arena {
 public:
   static constexpr Index windowBytes = Index{4} << 20;

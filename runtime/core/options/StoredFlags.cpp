@@ -19,9 +19,9 @@ using Words = std::vector<std::string>;
 
 /// These concern one launch, and not what the run computes.
 const std::set<std::string> &unstoredFlags() {
-  static const std::set<std::string> names = {"out",       "timeout",   "trace",      "trace-steps",
-                                              "max-time",  "new-data",  "forget",     "no-cudnn",
-                                              "no-graphs", "self-test", "share-gpus", "caller", "offload-dir"};
+  static const std::set<std::string> names = {
+      "out",      "timeout",   "trace",     "trace-steps", "max-time", "new-data",   "forget",
+      "no-cudnn", "no-graphs", "self-test", "share-gpus",  "caller",   "offload-dir"};
   return names;
 }
 

@@ -1,8 +1,10 @@
 // RUN: partita-opt %s -add-adapters="weights=w rank=3 scale=2" | FileCheck %s --check-prefixes=CHECK,BESIDE
 // RUN: partita-opt %s -sparsify="weights=w" -add-adapters="weights=w rank=3 scale=2" | FileCheck %s --check-prefixes=CHECK,MERGED
-// RUN: not partita-opt %s -add-adapters="weights=experts" 2>&1 | FileCheck %s --check-prefix=REFUSED
+// RUN: partita-opt %s -add-adapters="weights=experts" | FileCheck %s --check-prefix=STACK
 
-// REFUSED: 'experts' is a stack of matrices
+// Each matrix of a stack has its own factors.
+// STACK: ["experts#lora_left"] : tensor<2x6x8xf32>
+// STACK: ["experts#lora_right"] : tensor<2x8x4xf32>
 
 // The factor that meets the activation is drawn, and the other starts at zero.
 // CHECK: frozen @lora_scale ["#lora_scale"] : tensor<f32> {{.*}}initial = 2.0
