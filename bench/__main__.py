@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import dpo, generation, inference, planner, scaling, sync, traffic, training
+from bench import dpo, generation, inference, jobs, planner, scaling, sync, traffic, training
 from bench.calls import report
 from partita import PartitaError
 
@@ -11,6 +11,7 @@ NAMED = {
     "dpo": dpo,
     "generation": generation,
     "inference": inference,
+    "jobs": jobs,
     "planner": planner,
     "scaling": scaling,
     "sync": sync,

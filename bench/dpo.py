@@ -2,10 +2,8 @@
 
 import argparse
 import json
-import os
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -13,9 +11,16 @@ from pathlib import Path
 from statistics import median
 
 from bench.generation import CORES, MODELS
-from bench.measuring import describe_machine, keep_to_cores, measure, print_table, progress
+from bench.measuring import (
+    describe_machine,
+    keep_to_cores,
+    measure,
+    print_table,
+    progress,
+    run_alone,
+)
 from bench.workloads import WORK
-from devtools.environments import trl_python
+from devtools.environments import peers_python
 from partita import Run
 from partita.api.places import Place
 
@@ -51,21 +56,9 @@ def write_records(path: Path, count: int, length: int) -> None:
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
-def run_alone(*command: object) -> tuple[str, int]:
-    """Gives what one process prints, and its largest resident size."""
-    with tempfile.TemporaryFile("w+") as said:
-        child = subprocess.Popen(list(map(str, command)), stdout=said, stderr=said)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        said.seek(0)
-        if child.returncode != 0:
-            sys.exit(said.read())
-        return said.read(), usage.ru_maxrss * 1024
-
-
 def run_trl(records: Path, *flags: object) -> Outcome:
     script = Path(__file__).with_name("trl_dpo.py")
-    said, peak = run_alone(trl_python(), script, MODEL, records, "--lr", LR, *flags)
+    said, peak = run_alone(peers_python(), script, MODEL, records, "--lr", LR, *flags)
     line = next(line for line in said.splitlines() if line.startswith('{"losses"'))
     return Outcome(**json.loads(line), peak_bytes=peak)
 

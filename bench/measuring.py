@@ -5,6 +5,7 @@ import platform
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,6 +41,19 @@ def measure(*command: object) -> float:
     start = time.perf_counter()
     output_of(*command)
     return time.perf_counter() - start
+
+
+def run_alone(*command: object) -> tuple[str, int]:
+    """Gives what a command prints, and the largest resident size of any of its processes."""
+    with tempfile.TemporaryFile("w+") as said:
+        words, variables = list(map(str, command)), os.environ | VARIABLES
+        child = subprocess.Popen(words, env=variables, stdout=said, stderr=said)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        said.seek(0)
+        if child.returncode != 0:
+            sys.exit(said.read())
+        return said.read(), usage.ru_maxrss * 1024
 
 
 def progress(message: str) -> None:

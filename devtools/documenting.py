@@ -6,6 +6,7 @@ import argparse
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 from devtools.building import build
@@ -16,6 +17,11 @@ DOCS = ROOT / "docs"
 # In the order in which a model passes through them.
 DIALECTS = ("Graph", "Dist", "Exec")
 PHASES = ("Normalize", "Train", "Generate", "Partition", "Sync", "Schedule", "Pipeline")
+# The least that trains, infers and generates.
+MODEL = """<ir_version: 10, opset_import: ["": 23]>
+model (int64[batch, seq] input_ids) => (float[batch, seq, 2] logits)
+<float[2, 2] table = {1, 2, 3, 4}> { logits = Gather(table, input_ids) }
+"""
 
 
 def output_of(*command: object) -> str:
@@ -38,15 +44,35 @@ def commands_page() -> str:
     listing = output_of("partita", "--help").partition("SUBCOMMANDS:")[2].partition("Example:")[0]
     names = re.findall(r"^  (\w+)  ", listing, re.MULTILINE)
     introduction = (
-        "This is each command's `--help`. [Getting started](../getting-started.md#job-files) "
-        "explains `--config`, and\n[Running an executable](../running.md) has the flags of what "
-        "`compile` writes.\n\n" + " · ".join(f"[{name}](#partita-{name})" for name in names)
+        "This is each command's `--help`. [File formats](../formats.md#job-files) "
+        "explains `--config`, and\nwhat `compile` writes has [flags of its own](executable-flags.md)."
+        "\n\n" + " · ".join(f"[{name}](#partita-{name})" for name in names)
     )
     sections = [
         f"## `partita {name}`\n\n```\n{output_of('partita', name, '--help').strip()}\n```"
         for name in names
     ]
     return page("Commands", introduction, sections)
+
+
+def executable_page() -> str:
+    """Each kind of program adds the groups of flags that those before it lack."""
+    groups: dict[str, str] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        model, program = Path(folder, "model.onnxtxt"), Path(folder, "program")
+        model.write_text(MODEL)
+        for kind in (["--loss=causal-lm"], [], ["--generate"]):
+            output_of("partita", "compile", model, "--batch=1", "--dim=seq=4", *kind, "-o", program)
+            text = output_of(program, "--help").replace("OPTIONS:", "All programs:")
+            for title, flags in re.findall(r"^(\w.*):\n( +-.*\n(?: .*\n)*)", text, re.MULTILINE):
+                groups.setdefault(title, flags)
+    introduction = (
+        "This is the `--help` of [an executable](executable.md), with defaults in brackets. Some "
+        "[optimizers and\nsync methods](methods.md) have further flags, and so has "
+        "[the CUDA target](cuda.md#running)."
+    )
+    sections = [f"## {title}\n\n```\n{flags}```" for title, flags in groups.items()]
+    return page("An executable's flags", introduction, sections)
 
 
 def tablegen(source: Path, *flags: str) -> str:
@@ -79,16 +105,14 @@ def dialect_section(name: str) -> str:
 
 
 def dialects_page() -> str:
-    introduction = (
-        "From `dialects/*/*.td`. [Architecture](../architecture.md) gives the reasons for them."
-    )
+    introduction = "From `dialects/*/*.td`. [Architecture](../explanation/architecture.md) gives the reasons for them."
     return page("Dialects", introduction, [dialect_section(name) for name in DIALECTS])
 
 
 def passes_page() -> str:
     introduction = (
         "From `include/partita/*/Passes.td`. `partita-opt` runs any of them, and "
-        "[Architecture](../architecture.md)\nhas their order."
+        "[Architecture](../explanation/architecture.md)\nhas their order."
     )
     sections = [
         f"## {phase}\n" + tablegen(ROOT / "include/partita" / phase / "Passes.td", "-gen-pass-doc")
@@ -101,17 +125,18 @@ def pairs_page() -> str:
     introduction = (
         "From `lib/Plan/Conflicts.cpp`, which the compiler and the planner also go by. A pair "
         "either works (✓), or is\nrefused for the reason that its number gives. "
-        "[Training methods](../methods.md) describes them."
+        "[Training methods](methods.md) describes them."
     )
     table = output_of("partita-translate", "--document-pairs", os.devnull)
     return page("Which methods go together", introduction, [table])
 
 
 def generated_pages() -> dict[Path, str]:
-    models = DOCS / "models.md"
+    models = DOCS / "reference/models.md"
     return {
         DOCS / "reference/commands.md": commands_page(),
         DOCS / "reference/dialects.md": dialects_page(),
+        DOCS / "reference/executable-flags.md": executable_page(),
         DOCS / "reference/pairs.md": pairs_page(),
         DOCS / "reference/passes.md": passes_page(),
         models: output_of("partita-translate", "--document-operators", models),

@@ -15,7 +15,7 @@ from devtools.workspace import BUILD, CACHE, ROOT, DevError, announce, require
 
 CHANNEL = "conda-forge"
 CUDNN_FRONTEND = "nvidia-cudnn-frontend==1.18.0"
-TRL = ("trl==1.21.0", "peft==0.22.0")
+PEERS = ("trl==1.21.0", "peft==0.22.0", "bitsandbytes==0.49.2", "sentence-transformers==6.3.0")
 # Only these come from the reference environment: its libraries and compilers must not shadow the
 # toolchain's.
 REFERENCE_PROGRAMS = ("python", "python3", "pytest", "ruff", "mypy", "cuobjdump", "nvdisasm")
@@ -114,15 +114,15 @@ def cudnn_frontend() -> Path:
     return prefix
 
 
-def trl_python() -> Path:
-    """The reference environment's Python with TRL on top. conda-forge has no recent one."""
-    prefix = CACHE / "-".join(TRL).replace("==", "-")
+def peers_python() -> Path:
+    """The reference environment's Python with the peers on top that conda-forge lacks for CPUs."""
+    prefix, wanted = CACHE / "peers", "\n".join(PEERS) + "\n"
     python, record = prefix / "bin/python", prefix / "partita-packages.txt"
-    if not record.exists():
-        announce(f"installing {' '.join(TRL)} into {prefix}")
+    if not record.exists() or record.read_text() != wanted:
+        announce(f"installing {' '.join(PEERS)} into {prefix}")
         require([REFERENCE.ensure() / "bin/python", "-m", "venv", "--system-site-packages", prefix])
-        require([python, "-m", "pip", "--disable-pip-version-check", "install", "--quiet", *TRL])
-        record.write_text("\n".join(TRL) + "\n")
+        require([python, "-m", "pip", "--disable-pip-version-check", "install", "--quiet", *PEERS])
+        record.write_text(wanted)
     return python
 
 

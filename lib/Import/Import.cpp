@@ -42,8 +42,9 @@ LogicalResult checkOperators(const Model &model) {
     missing.push_back(llvm::formatv("{0} ({1} x, first at node '{2}')", name, count, firstNode));
   if (missing.empty())
     return success();
-  return model.refuse("unsupported operators: " + llvm::join(missing, ", "),
-                      "docs/models.md lists the supported ones; export the model without these");
+  return model.refuse(
+      "unsupported operators: " + llvm::join(missing, ", "),
+      "docs/reference/models.md lists the supported ones; export the model without these");
 }
 
 /// A job like `job` at which the model translates, with sizes taken from `candidates`.

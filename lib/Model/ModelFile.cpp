@@ -53,7 +53,8 @@ std::optional<Refusal> parseProto(StringRef contents, StringRef path, onnx::Mode
   if (proto.graph().sparse_initializer_size() > 0)
     return Refusal{"sparse initializers are not supported", "store them as dense tensors"};
   if (llvm::Error error = inlineLocalFunctions(proto))
-    return Refusal{toString(std::move(error)), "docs/models.md gives the limits of a model"};
+    return Refusal{toString(std::move(error)),
+                   "docs/reference/models.md gives the limits of a model"};
   return std::nullopt;
 }
 } // namespace

@@ -1,2 +1,2 @@
 partita_passes(Normalize)
-partita_library(PartitaNormalize LINK PartitaGraph)
+partita_library(PartitaNormalize LINK PartitaExec)

@@ -182,6 +182,9 @@ Pipeline &Pipeline::prepareForward() {
     add(createRaiseAttention());
   if (plan.strategy.ep > 1)
     add(createSpreadExperts({plan.strategy.ep})).simplify();
+  // Generation reads the model's own logits, and quantisation's ranges span every row.
+  if (job.precision == Precision::Fp32 && !job.generates && job.adaptation.quantize.empty())
+    simplify().add(createZeroDeadRows());
   if (job.precision != Precision::Fp32)
     add(createLowerPrecision({job.precision, listOf(job.keepFp32)}));
   // This comes last, since the passes above know a weight by its load.

@@ -1,9 +1,9 @@
 // Any data is either read or refused as bad input. The first byte chooses the format. In a token
 // file, the second is the length of the tokens, and the index follows those.
 #include "core/data/Dataset.h"
-#include "formats/Npy.h"
 #include "formats/Safetensors.h"
-#include "formats/TokenFile.h"
+#include "formats/data/Npy.h"
+#include "formats/data/TokenFile.h"
 #include "partita/runtime/Error.h"
 
 #include <algorithm>

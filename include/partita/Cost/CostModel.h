@@ -1,5 +1,5 @@
-// How long ops, functions, transfers and whole steps take on a cluster. docs/cost-model.md gives
-// the method.
+// How long ops, functions, transfers and whole steps take on a cluster.
+// docs/reference/cost-model.md gives the method.
 #pragma once
 
 #include "dialects/Exec/Exec.h"

@@ -62,6 +62,16 @@ def SpreadExperts : NormalizePass<"spread-experts"> {
   let options = [Option<"groups", "groups", "int64_t", "2", "The size of the axis">];
 }
 
+def ZeroDeadRows : NormalizePass<"zero-dead-rows"> {
+  let summary = "Zeroes the rows of a matmul's operand that cannot reach a result";
+  let description = [{
+    Such rows are padding, and for a head also the positions without a label. The pass proves which
+    they are from the masks of the loss, of pooling and of attention, and no name counts. A CPU's
+    matmuls skip rows of zeros, and the backward pass has zeros there by itself. A GPU's libraries
+    take their sizes from the host, so there the pass does nothing.
+  }];
+}
+
 def OutlineBlocks : NormalizePass<"outline-blocks"> {
   let summary = "Cuts the model into a chain of calls, with one function for each repeated block";
   let description = [{

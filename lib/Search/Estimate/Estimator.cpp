@@ -1,7 +1,7 @@
 // From the loads of layers to those of stages, of ranks and of the step.
 #include "Estimator.h"
 
-#include "../Shares.h"
+#include "Shares.h"
 #include "partita/Search/Knapsack.h"
 #include "partita/Search/StageCuts.h"
 

@@ -120,7 +120,8 @@ Value LossBuilder::crossEntropy(Value logits, Value labels) {
   const Value isLargest =
       b.compare(Relation::Equal, logits, spread(reduceLast(Combiner::Max, logits), logits));
   const Value answers = reduceLast(Combiner::Min, b.select(isLargest, classes, count));
-  judge(b.compare(Relation::Equal, answers, labels), isCounted(labels));
+  const Value isCorrect = b.compare(Relation::Equal, answers, labels);
+  judge(b.apply<arith::AndIOp>(isCorrect, isCounted(labels)), isCounted(labels));
   return weightedMean(losses, weights);
 }
 

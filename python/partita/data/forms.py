@@ -43,6 +43,8 @@ class Row:
     fields: dict[str, Any]
     # What paths in it start from.
     folder: Path
+    # There an empty answer is one that is missing.
+    is_in_table: bool
 
     def text(self, name: str) -> str:
         value = self.fields.get(name)
@@ -71,7 +73,8 @@ def read_completion(row: Row, prompt: str, answer: str) -> Record:
             row.fields, messages_of(row.fields[prompt], prompt, row.where), answer, row.where
         )
     question, text = (text_of(row.fields[name], name, row.where) for name in (prompt, answer))
-    return row.unless_blank(Completion(row.where, question, text), text)
+    completion = Completion(row.where, question, text)
+    return row.unless_blank(completion, text) if row.is_in_table else completion
 
 
 def read_instruction(row: Row, instruction: str, answer: str) -> Record:
@@ -200,11 +203,16 @@ def find_form(keys: Collection[str]) -> tuple[Callable[..., Record], list[str]] 
 
 
 def record_of(
-    given: Any, where: str, columns: Columns | None = None, folder: Path = Path()
+    given: Any,
+    where: str,
+    columns: Columns | None = None,
+    folder: Path = Path(),
+    *,
+    is_in_table: bool = False,
 ) -> Record:
     if not isinstance(given, dict):
         raise InputError(f"{where} is {json.dumps(given)[:40]}, and must be an object")
     fields = (columns or Columns()).rename(given, where)
     if (form := find_form(fields)) is None:
         raise InputError(f"{where} has no 'text'; it has {list_keys(given)}", ADVICE)
-    return form[0](Row(where, fields, folder), *form[1])
+    return form[0](Row(where, fields, folder, is_in_table), *form[1])

@@ -103,7 +103,9 @@ class Sources:
         return self.read_lines(source, kind)
 
     def records_of(self, rows: Iterator[tuple[str, Any]], folder: Path) -> Iterator[Record]:
-        return (record_of(row, where, self.columns, folder) for where, row in rows)
+        return (
+            record_of(row, where, self.columns, folder, is_in_table=True) for where, row in rows
+        )
 
     def read_lines(self, path: Path, kind: str | None) -> Iterator[Record]:
         lines, start = read_lines(path, self.encoding), []
@@ -114,7 +116,8 @@ class Sources:
         else:
             raise InputError(f"{path} is empty")
         if kind == "jsonl":
-            yield from self.records_of(read_values(path, chain(start, lines)), path.parent)
+            for where, value in read_values(path, chain(start, lines)):
+                yield record_of(value, where, self.columns, path.parent)
         elif not self.format and line.lstrip().startswith('{"') and line.rstrip().endswith("}"):
             raise InputError(
                 f"{path} looks like JSON Lines",

@@ -58,7 +58,7 @@ def describe(
     )
     record = {
         "version": 1,
-        "source": source.name,
+        "source": None if Path(source.name).exists() else source.name,
         "tensors": tensors,
         "parts": find_parts(model, tensors),
         "tokenizer": fingerprint_of(source.tokenizer) if source.tokenizer else "",

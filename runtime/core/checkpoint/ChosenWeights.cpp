@@ -2,10 +2,11 @@
 #include "ChosenWeights.h"
 
 #include "Digests.h"
+#include "Encodings.h"
 #include "PeftAdapters.h"
 #include "RandomInit.h"
-#include "WeightNames.h"
 #include "core/comm/Agreement.h"
+#include "core/options/WeightNames.h"
 #include "formats/CheckpointFolder.h"
 #include "partita/runtime/Glob.h"
 

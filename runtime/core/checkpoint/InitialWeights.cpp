@@ -2,10 +2,11 @@
 #include "InitialWeights.h"
 
 #include "Digests.h"
+#include "Encodings.h"
 #include "Pruning.h"
 #include "RandomInit.h"
-#include "WeightNames.h"
 #include "core/comm/Agreement.h"
+#include "core/options/WeightNames.h"
 #include "formats/Safetensors.h"
 #include "partita/runtime/Hash.h"
 

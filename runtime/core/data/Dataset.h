@@ -7,7 +7,7 @@
 
 #include "Padding.h"
 #include "core/options/DataOptions.h"
-#include "formats/DataFile.h"
+#include "formats/data/DataFile.h"
 #include "partita/runtime/Program.h"
 
 namespace partita::runtime {

@@ -1,7 +1,7 @@
 // Generation's ports are filled from prompts, and are no part of the data.
 #include "Samples.h"
 
-#include "formats/Mixture.h"
+#include "formats/data/Mixture.h"
 #include "partita/runtime/Error.h"
 #include "partita/runtime/Hash.h"
 

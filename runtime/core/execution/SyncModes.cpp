@@ -1,4 +1,4 @@
-// docs/methods.md defines each method's modes.
+// docs/reference/methods.md defines each method's modes.
 #include "SyncModes.h"
 
 #include <algorithm>

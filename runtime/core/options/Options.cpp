@@ -3,8 +3,8 @@
 
 #include "FlagValues.h"
 #include "StoredFlags.h"
-#include "core/checkpoint/WeightNames.h"
 #include "core/comm/World.h"
+#include "core/options/WeightNames.h"
 #include "formats/ProgramDescription.h"
 #include "partita/runtime/Error.h"
 #include "partita/runtime/Misspelling.h"

@@ -3,6 +3,7 @@
 #include "AttentionTiles.h"
 #include "cpu/common/LoopNest.h"
 #include "cpu/common/Operations.h"
+#include "cpu/matmul/ZeroRows.h"
 #include "partita/runtime/cpu/Loops.h"
 #include "partita/runtime/cpu/Math.h"
 
@@ -42,8 +43,11 @@ private:
     outputGradient =
         tiles.loadRows(gradients.output, call.outputGradient, call.valueHeadDim, outputBuffer);
     fillWithZeros(queryGradient = queryBuffer.shape(tiles.queries.rows, call.headDim));
-    prepareRows();
-    tiles.forKeyTiles([&](Range keys) { runKeys(keys); });
+    // Padding has no gradient.
+    if (!isZero(outputGradient)) {
+      prepareRows();
+      tiles.forKeyTiles([&](Range keys) { runKeys(keys); });
+    }
     tiles.storeRows(queryGradient, gradients.query, call.queryGradient);
   }
 

@@ -1,6 +1,6 @@
 // Cuts a batched matrix product into tiles for the threads.
-#include "PackedMatmul.h"
 #include "TileMatmul.h"
+#include "ZeroRows.h"
 #include "cpu/common/LoopNest.h"
 #include "cpu/common/Operations.h"
 #include "partita/runtime/cpu/Math.h"
@@ -38,26 +38,70 @@ Tile shareColumns(const Gemm &call) {
   return {call.m, roundUp(divideUp(call.n, count), (call.b.row == 1 ? 1 : 4) * vectorLength)};
 }
 
-template <class A, class B, class Result, class Multiply>
-void multiplyBatch(const Gemm &call, const A *a, const B *b, Result *c, Tile tile,
-                   const Multiply &multiplyOne) {
+/// Calls `body(point, rows, columns)` for each tile of each product of the batch.
+template <class Body> void forTiles(const Gemm &call, Tile tile, const Body &body) {
   const Index down = divideUp(call.m, tile.rows), across = divideUp(call.n, tile.columns);
   const Index grain =
       divideUp(matmulsPerTask, greater(tile.rows, fewRows) * tile.columns * greater(call.k, 1));
   forRanges(pointCount(call.batch) * down * across, grain, [&](Index begin, Index end) {
     for (Index task = begin; task < end; ++task) {
-      const auto corner = [&](const MatrixStrides &strides, Index row, Index column) {
-        return offsetOf(call.batch, task / (down * across), strides.batch) + row * strides.row +
-               column * strides.column;
-      };
       const Index row = task % down * tile.rows, column = task / down % across * tile.columns;
-      const Index m = lesser(tile.rows, call.m - row), n = lesser(tile.columns, call.n - column);
-      multiplyOne(Matrix{a + corner(call.a, row, 0), m, call.k, call.a.row, call.a.column},
-                  Matrix{b + corner(call.b, 0, column), call.k, n, call.b.row, call.b.column},
-                  Matrix{c + corner(call.c, row, column), m, n, call.c.row});
+      body(task / (down * across), Range{row, lesser(tile.rows, call.m - row)},
+           Range{column, lesser(tile.columns, call.n - column)});
     }
   });
 }
+
+/// One product of a batch.
+template <class A, class B, class Result> struct Product {
+  Product(const Gemm &call, const A *left, const B *right, Result *result, Index point)
+      : a{left + offsetOf(call.batch, point, call.a.batch), call.m, call.k, call.a.row,
+          call.a.column},
+        b{right + offsetOf(call.batch, point, call.b.batch), call.k, call.n, call.b.row,
+          call.b.column},
+        c{result + offsetOf(call.batch, point, call.c.batch), call.m, call.n, call.c.row} {}
+
+  Matrix<const A> a;
+  Matrix<const B> b;
+  Matrix<Result> c;
+};
+
+template <class A, class B, class Result, class Multiply>
+void multiplyBatch(const Gemm &call, const A *a, const B *b, Result *c, Tile tile,
+                   const Multiply &multiplyOne) {
+  forTiles(call, tile, [&](Index point, Range rows, Range columns) {
+    const Product own(call, a, b, c, point);
+    multiplyOne(own.a.rowRange(rows.first, rows.count),
+                own.b.columnRange(columns.first, columns.count),
+                own.c.rowRange(rows.first, rows.count).columnRange(columns.first, columns.count));
+  });
+}
+
+#ifdef PARTITA_PACKED_PRODUCT
+/// Rows of zeros take no work. In a weight's gradient they are what the product sums over.
+void multiplyFloats(const Gemm &call, const float *a, const float *b, float *c, bool accumulate) {
+  Picks rows{call.m}, depths{call.k};
+  if (const Product only(call, a, b, c, 0); pointCount(call.batch) == 1) {
+    if (call.a.column == 1)
+      rows = findLiveRows(only.a, accumulate ? Matrix<float>{} : only.c);
+    else if (call.b.column == 1)
+      depths = findLiveRows(only.b);
+    if (depths.count == call.k && call.a.column != 1 && call.b.column == 1)
+      depths = findLiveRows(only.a.transposed());
+    if (depths.count == 0 && !accumulate)
+      fill(only.c, 0.0F);
+  }
+  Gemm live = call;
+  live.m = rows.count, live.k = depths.count;
+  if (live.m > 0 && live.k > 0)
+    forTiles(live, chooseTile(live, threadCount()), [&](Index point, Range band, Range columns) {
+      const Product own(call, a, b, c, point);
+      multiplyPacked(own.a, own.b.columnRange(columns.first, columns.count),
+                     own.c.columnRange(columns.first, columns.count), rows.part(band), depths,
+                     accumulate);
+    });
+}
+#endif
 
 /// Only a program that was planned for GPUs has one. The product has been rounded by now.
 template <class T> void applyEpilogue(const Gemm &call, T *c) {
@@ -153,9 +197,8 @@ void multiplyMatrices(const Gemm &call, const void *a, const void *b, void *c, b
 #ifdef PARTITA_PACKED_PRODUCT
   if (!hasFewRows && call.operandType == ElementType::F32 && call.k > 0 &&
       isWorthPacking(call.m, call.n))
-    return multiplyBatch(call, static_cast<const float *>(a), static_cast<const float *>(b),
-                         static_cast<float *>(c), chooseTile(call, threadCount()),
-                         [&](auto... tiles) { multiplyPacked(tiles..., accumulate, 1); });
+    return multiplyFloats(call, static_cast<const float *>(a), static_cast<const float *>(b),
+                          static_cast<float *>(c), accumulate);
 #endif
   withMatmulTypes(call.operandType, call.resultType, [&]<class T, class Result>(T, Result) {
     if constexpr (!std::is_same_v<T, double>)

@@ -58,7 +58,7 @@ void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> c, boo
               float scale) {
 #ifdef PARTITA_PACKED_PRODUCT
   if (isWorthPacking(c.rows, c.columns))
-    return multiplyPacked(a, b, c, accumulate, scale);
+    return multiplyPacked(a, b, c, {a.rows}, {a.columns}, accumulate, scale);
 #endif
   const BlasLayout left = layoutOf(a), right = layoutOf(b);
   if (dnnl_sgemm(left.transposition, right.transposition, c.rows, c.columns, a.columns, scale,

@@ -20,7 +20,8 @@ struct Curve {
   bool operator==(const Curve &) const = default;
 };
 
-/// What one rank runs on. Rates are per second, and docs/cost-model.md defines each figure.
+/// What one rank runs on. Rates are per second, and docs/reference/cost-model.md defines each
+/// figure.
 struct Device {
   std::string name;
   bool isGpu = false;

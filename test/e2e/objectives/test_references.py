@@ -16,7 +16,7 @@ from torch.nn import functional
 from workloads import BATCH, IGNORED, STEPS, Workload, from_transformers
 
 import partita as package
-from devtools.environments import trl_python
+from devtools.environments import peers_python
 
 LR, LENGTH = 0.02, 24
 PLAIN_SGD = ["--lr", LR, "--momentum", 0, "--weight-decay", 0]
@@ -106,7 +106,7 @@ def test_dpo_is_that_of_trl(chat, strategy, tmp_path):
     folder, script = chat[0], Path(__file__).parents[3] / "bench/trl_dpo.py"
     if not (theirs := folder / "trl.json").exists():
         flags = ["--batch", BATCH, "--steps", STEPS, "--lr", LR, "--optim", "sgd"]
-        said = run(trl_python(), script, folder / "saved", folder / "pairs.jsonl", *flags).stdout
+        said = run(peers_python(), script, folder / "saved", folder / "pairs.jsonl", *flags).stdout
         theirs.write_text(said.splitlines()[-1])
     program = compile_for(
         "dpo", folder / "model.onnx", tmp_path, strategy, "--dim", f"seq={LENGTH}"

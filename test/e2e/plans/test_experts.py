@@ -144,3 +144,11 @@ def test_a_pin_that_cannot_be_honoured_is_refused(make_job, name, strategy, mess
     job = make_job(name)
     flags = [*job.training_flags(), "--strategy", strategy]
     assert message in partita("plan", job.model, *flags, status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["dropless", "fixed_capacity"])
+def test_each_expert_has_adapters_and_four_bit_weights(make_job, name):
+    job = make_job(name)
+    flags = ["--lora", "*.up,*.down", "--lora-dropout", 0.2, "--frozen-precision", "nf4"]
+    one, split = (job.train(pins, ADAMW, *flags) for pins in ("dp=1", "dp=2,ep=2,micro-batch=2"))
+    assert_same_training(split, one)

@@ -10,9 +10,9 @@ import pytest
 import test_experts  # noqa: F401 (It defines the workload.)
 from commands import Training, partita, run
 
-GLOBS = {"--lora": "*", "--sparse": "*", "--quantize": "*"}
+VALUES = {"--lora": "*", "--sparse": "*", "--quantize": "*", "--frozen-precision": "int8"}
 # These change the first loss itself. All others can differ only from the second step on.
-LOSSY = {"--sparse", "--quantize", "--precision bf16", "--precision fp16", "--precision fp8"}
+LOSSY = {*VALUES.keys() - {"--lora"}, "--precision bf16", "--precision fp16", "--precision fp8"}
 PINS = {"zero>0": "zero=3", "recompute": "recompute=full"}
 # These make another kind of job. They have tests of their own, and only their refusals are here.
 JOBS = {
@@ -46,10 +46,12 @@ def flags_for(pair):
     flags, pins = [], {"dp": 2, "tp": 1, "pp": 1, "cp": 1, "ep": 1, "zero": 0, "micro-batch": 2}
     for name in sorted(pair):
         if name.startswith("--"):
-            flags += [name, GLOBS[name]] if name in GLOBS else name.split()
+            flags += [name, VALUES[name]] if name in VALUES else name.split()
         else:
             key, value = PINS.get(name, name.replace(">1", "=2")).split("=")
             pins[key] = value
+    if "--frozen-precision" in flags:
+        flags += ["--freeze", "*.up"]
     if "dgc" in flags and "--optimizer" not in flags:
         flags += ["--optimizer", "sgd"]
     if "dgc" in flags and "--lora" in flags:

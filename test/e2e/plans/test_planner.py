@@ -161,6 +161,7 @@ def test_a_model_that_mixes_samples_quietly_gets_one_micro_batch(tmp_path):
 
 def test_what_does_not_fit_says_by_how_much_and_what_would(tmp_path):
     job = [*write_perceptron(tmp_path, [16384] * 9), "--batch", 64]
+    job += ["--memory", "4GiB"]
     message = partita(*job, "--cluster", "1xT4-16GB", status=3).stderr
     assert re.search(r"[\d.]+ GiB too much", message)
     ranks, pins = re.search(r"(\d+) such ranks would do: (\S+)", message).groups()

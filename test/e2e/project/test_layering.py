@@ -1,4 +1,4 @@
-"""The compiler's dependencies point one way, as docs/architecture.md lists them."""
+"""The compiler's dependencies point one way, as docs/reference/source-tree.md lists them."""
 
 import re
 from collections import Counter
@@ -25,7 +25,12 @@ def reached_from(library):
 
 
 def test_a_library_links_only_earlier_rows():
-    section = (ROOT / "docs/architecture.md").read_text().split("## Libraries")[1].split("## ")[0]
+    section = (
+        (ROOT / "docs/reference/source-tree.md")
+        .read_text()
+        .split("## Libraries")[1]
+        .split("## ")[0]
+    )
     earlier = set()
     for cell in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE):
         row = re.findall(r"\w+", cell)

@@ -76,7 +76,7 @@ def test_a_template_that_drops_tools_is_refused(prepare):
 
 
 def test_a_label_is_not_dropped_unasked(prepare):
-    assert "'label'" in prepare({"text": "Lima", "label": 1})
+    assert "a classifier takes" in prepare({"text": "Lima", "label": 1})
     assert prepare({"text": "Lima", "label": 1}, "--field", "text") is None
 
 
