@@ -191,7 +191,8 @@ private:
         return Demand::whole();
       if (has(own, rows[0]))
         part.mask = prefixOf(part.mask, own.find(rows[0]));
-      part.dimensions = placesOf(translate(own, rows, keys), letters);
+      llvm::replace(own, rows[0], keys[0]);
+      part.dimensions = placesOf(own, letters);
     }
     return demand;
   }

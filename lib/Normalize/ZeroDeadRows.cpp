@@ -74,6 +74,10 @@ struct Layers {
 };
 
 struct ZeroDeadRows : impl::ZeroDeadRowsBase<ZeroDeadRows> {
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<GraphDialect, exec::ExecDialect>();
+  }
+
   void runOnOperation() override {
     if (exec::targetOf(getOperation()).isGpu())
       return markAllAnalysesPreserved();

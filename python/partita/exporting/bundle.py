@@ -20,7 +20,7 @@ SCRIPT = """#!/bin/sh
 # Starts the program with these flags. MPI_FLAGS has any for mpirun, such as --host.
 here=$(dirname "$(readlink -f "$0")")
 export OPAL_PREFIX="$here" PRTE_PREFIX="$here" PMIX_PREFIX="$here" PATH="$here/bin:$PATH"
-export LD_LIBRARY_PATH="$here/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+export LD_LIBRARY_PATH="$here/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}" HOME="${{HOME:-$here}}"
 exec "$here/bin/mpirun" -n {ranks} --allow-run-as-root --bind-to none --map-by :OVERSUBSCRIBE \\
   -x OPAL_PREFIX -x PMIX_PREFIX -x LD_LIBRARY_PATH $MPI_FLAGS "$here/program" "$@"
 """

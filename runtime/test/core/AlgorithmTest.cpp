@@ -92,7 +92,7 @@ TEST(Shard, PadsAtEachSplit) {
 TEST(LearningRate, FollowsItsFormulas) {
   using enum LearningRate::Schedule;
   const auto lr = [](LearningRate::Schedule schedule, Index update) {
-    return LearningRate{2, schedule, 4, std::nullopt, 0.5}.at(update, 10);
+    return LearningRate{2, schedule, 4, std::nullopt, 2, 0.5}.at(update, 10);
   };
   EXPECT_EQ(lr(Constant, 0), 0);
   EXPECT_EQ(lr(Constant, 1), 0.5);
@@ -103,6 +103,8 @@ TEST(LearningRate, FollowsItsFormulas) {
   EXPECT_EQ(lr(Linear, 12), 0);
   EXPECT_DOUBLE_EQ(lr(Cosine, 6), 1.5);
   EXPECT_EQ(lr(Cosine, 12), 0);
+  EXPECT_EQ(lr(WarmupStableDecay, 8), 2);
+  EXPECT_EQ(lr(WarmupStableDecay, 9), 1);
   EXPECT_EQ(lr(Exponential, 6), 0.5);
 }
 

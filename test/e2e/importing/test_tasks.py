@@ -45,7 +45,10 @@ def question_answering(folder):
     inputs, labels = text(), torch.randint(3, (BATCH, 2))
 
     def loss():
-        return model(**inputs, start_positions=labels[:, 0], end_positions=labels[:, 1]).loss
+        found = model(**inputs)
+        logits = torch.stack([found.start_logits, found.end_logits], 2)
+        is_padding = inputs["attention_mask"][..., None] == 0
+        return functional.cross_entropy(logits.masked_fill(is_padding, -torch.inf), labels)
 
     return model, inputs | {"labels": labels}, loss, ["--loss=cross-entropy", f"--dim=seq={LENGTH}"]
 
