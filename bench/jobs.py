@@ -94,7 +94,8 @@ def write_data(job: Job, model: Path, count: int, folder: Path) -> Path:
 
     def text() -> str:
         first = draw.randrange(len(words) // 2)
-        return " ".join(words[first : first + 1 + int(job.words * draw.lognormvariate(0, 0.6))])
+        length = min(int(job.words * draw.lognormvariate(0, 0.6)), job.longest // 2)
+        return " ".join(words[first : first + 1 + length])
 
     records = [
         {"prompt": text(), "completion": text()}

@@ -1,8 +1,8 @@
 """`partita train`, and the forms in which its result goes elsewhere."""
 
 import json
-import os
 import shutil
+import subprocess
 
 import gguf
 import numpy as np
@@ -132,9 +132,10 @@ def test_a_bundle_runs_without_the_toolchain(make_job, tmp_path):
     partita("compile", job.model, *flags, "-o", tmp_path / "first")
     bundle = (tmp_path / "first").rename(tmp_path / "moved")
     command = [bundle / "run", "--data", job.data, "--out", tmp_path / "run", "--no-shuffle"]
-    loaded = run("env", "-i", "PATH=/usr/bin:/bin", "LD_DEBUG=files", *command).stderr
-    assert f"calling init: {bundle}/lib/libmpi" in loaded
-    assert f"calling init: {os.environ['CONDA_PREFIX']}" not in loaded
+    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode != 0:
+        pytest.skip("the toolchain cannot be hidden without a mount namespace")
+    hiding = 'mount -t tmpfs none "$CONDA_PREFIX" && exec env -i PATH=/usr/bin:/bin "$@"'
+    run("unshare", "-rm", "sh", "-c", hiding, "sh", *command)
     assert Training(tmp_path / "run").metric("loss")[0] == pytest.approx(
         job.expected().metric("loss")[0]
     )
