@@ -5,7 +5,7 @@ import json
 import random
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -28,7 +28,8 @@ from devtools.workspace import ROOT
 from partita import Run
 from partita.api.places import Place
 
-LR, LARGEST_GAP, LENGTHS, GRANULE = 1e-4, 1e-3, 8, 4
+LR, LENGTHS, GRANULE = 1e-4, 8, 4
+LARGEST_GAP = {"fp32": 1e-3, "bf16": 1e-2}
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,11 @@ class Job:
     # The median of a text's words, and the most tokens of a row.
     words: int
     longest: int
+    # Those that make it train.
     flags: tuple[str, ...] = ()
+    # Whether a corpus is sorted by length, as its tools would.
+    is_sorted: bool = True
+    precision: str = "fp32"
 
 
 JOBS = {
@@ -62,10 +67,14 @@ JOBS = {
     "embedding": Job(
         "sentence-transformers/all-MiniLM-L6-v2",
         "embedding",
-        ("onnxruntime", "onnxruntime-fused", "sentence-transformers"),
+        ("onnxruntime", "sentence-transformers"),
         *(32, 48, 40, 256),
     ),
 }
+JOBS["embedding-unsorted"] = replace(JOBS["embedding"], peers=("onnxruntime",), is_sorted=False, steps=24)
+JOBS["embedding-bf16"] = replace(
+    JOBS["embedding"], peers=("onnxruntime", "sentence-transformers-bf16"), precision="bf16"
+)
 
 
 @dataclass(frozen=True)
@@ -77,9 +86,9 @@ class Outcome:
     peak_bytes: int
 
 
-def prepare_model(name: str, job: Job) -> Path:
+def prepare_model(job: Job) -> Path:
     """A folder from which all sides start, with a new head and adapters drawn once."""
-    folder = WORK / f"job-{name}"
+    folder = WORK / f"job-{job.task}"
     if not (folder / "model.onnx").exists():
         progress(f"preparing {job.model}")
         measure(peers_python(), "-m", "bench.job_peers", "save", folder, job.model, job.task)
@@ -89,7 +98,7 @@ def prepare_model(name: str, job: Job) -> Path:
 
 
 def write_data(job: Job, model: Path, count: int, folder: Path) -> Path:
-    """Passages of the licence, of log-normal lengths. A corpus is sorted, as its tools would."""
+    """Passages of the licence, of log-normal lengths."""
     draw, words = random.Random(0), (ROOT / "LICENSE").read_text().split() * 2
 
     def text() -> str:
@@ -108,7 +117,7 @@ def write_data(job: Job, model: Path, count: int, folder: Path) -> Path:
     measure("partita", "data", folder / "data.json", *flags)
     if not job.flags:
         tensors = load_file(folder / "data.safetensors")
-        order = tensors["attention_mask"].sum(1).argsort()
+        order = tensors["attention_mask"].sum(1).argsort() if job.is_sorted else slice(None)
         sides = {name: tensors[name][order] for name in ("input_ids", "attention_mask")}
         save_file(sides, folder / "data.safetensors")
     return folder / "data.safetensors"
@@ -120,7 +129,7 @@ def compile_for(job: Job, model: Path, mask: np.ndarray, ranks: int, program: Pa
     picked = (ends[(share * len(ends) - 1) // LENGTHS] for share in range(1, LENGTHS + 1))
     lengths = sorted({mask.shape[1], *(min(end + -end % GRANULE, mask.shape[1]) for end in picked)})
     sizes = ["--batch", job.batch, "--dim", f"seq={','.join(map(str, lengths))}", "--ranks", ranks]
-    measure("partita", "compile", model / "model.onnx", *sizes, *job.flags, "-o", program)
+    measure("partita", "compile", model / "model.onnx", *sizes, *job.flags, "--precision", job.precision, "-o", program)
 
 
 def run_partita(job: Job, model: Path, data: Path, ranks: int) -> Outcome:
@@ -146,7 +155,7 @@ def run_peer(peer: str, job: Job, model: Path, data: Path) -> Outcome:
 
 def race(name: str, options: argparse.Namespace, folder: Path) -> list[list[str]]:
     job, ranks = JOBS[name], options.ranks
-    model = prepare_model(name, job)
+    model = prepare_model(job)
     data = write_data(job, model, job.batch * job.steps * options.times, folder)
     mask = load_file(data)["attention_mask"]
     compile_for(job, model, mask, ranks, data.with_name("program"))
@@ -165,7 +174,7 @@ def race(name: str, options: argparse.Namespace, folder: Path) -> list[list[str]
             for _ in range(options.rounds)
         ]
         theirs, ours = turns[-1]
-        if not (gap := np.abs(theirs.results - ours.results).max()) <= LARGEST_GAP:
+        if not (gap := np.abs(theirs.results - ours.results).max()) <= LARGEST_GAP[job.precision]:
             sys.exit(f"bench: Partita gives {ours.results}, and {peer} {theirs.results}")
         ratios = [rate(own) / rate(other) for other, own in turns]
         rows.append(
@@ -200,4 +209,4 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
         rows = [row for name in options.workloads for row in race(name, options, Path(scratch))]
     header = ["Job", "Peer", "Its tokens/s", "Partita's", "Speed", "Its MiB", "Partita's", "Gap"]
-    print_table(f"fp32; real tokens on {describe_machine()}", header, rows)
+    print_table(f"Real tokens on {describe_machine()}", header, rows)

@@ -7,25 +7,37 @@
 #include "partita/runtime/cpu/Math.h"
 
 #include <algorithm>
+#include <array>
 
 namespace partita::runtime::cpu {
 namespace {
 
-/// Of the scores seen so far: the largest, and the sum of e^(score - largest).
+/// For each row, of the scores seen so far: the largest, and the sum of e^(score - largest). All
+/// rows take each step before the next, so that no row waits for the result of its own reduction.
 struct RunningSoftmax {
-  float largest = -infinity<float>;
-  float sum = 0;
+  using PerRow = std::array<float, AttentionTiles::tileRows>;
 
-  /// Turns more scores into weights, and returns the factor that earlier weights shrink by.
-  float absorb(float *scores, Index count) {
-    const float before = largest;
-    largest = maximum(largest, fold<Max<float>>(scores, count));
-    const float shift = largest == -infinity<float> ? 0 : largest;
-    forEach(count, [&](Index key) { scores[key] = math::exp(scores[key] - shift); });
-    const float factor = math::exp(before - shift);
-    sum = sum * factor + fold<Sum<float>>(scores, count);
-    return factor;
+  RunningSoftmax() { largest.fill(-infinity<float>); }
+
+  /// Turns more scores into weights, and returns the factors that earlier weights shrink by.
+  PerRow absorb(Matrix<float> scores, const auto &widthOf) {
+    PerRow factors = largest, shifts;
+    for (Index row = 0; row < scores.rows; ++row)
+      largest[row] = maximum(largest[row], fold<Max<float>>(&scores(row, 0), widthOf(row)));
+    forEach(std::ssize(factors), [&](Index row) {
+      shifts[row] = largest[row] == -infinity<float> ? 0 : largest[row];
+      factors[row] = math::exp(factors[row] - shifts[row]);
+    });
+    for (Index row = 0; row < scores.rows; ++row)
+      for (float *own = &scores(row, 0), *end = own + widthOf(row); own < end; own += vectorLength)
+        forEach(vectorLength,
+                [own, shift = shifts[row]](Index i) { own[i] = math::exp(own[i] - shift); });
+    for (Index row = 0; row < scores.rows; ++row)
+      sums[row] = sums[row] * factors[row] + fold<Sum<float>>(&scores(row, 0), widthOf(row));
+    return factors;
   }
+
+  PerRow largest, sums = {};
 };
 
 void scaleRow(Matrix<float> matrix, Index row, float factor) {
@@ -38,17 +50,18 @@ void attendRows(const AttentionTiles &tiles) {
   thread_local MatrixBuffer buffer;
   const Matrix<float> output = buffer.shape(tiles.queries.rows, call.valueHeadDim);
   fillWithZeros(output);
-  RunningSoftmax softmax[AttentionTiles::tileRows];
+  RunningSoftmax softmax;
 
   bool isFirst = true;
   tiles.forKeyTiles([&](Range keys) {
     const Matrix<float> weights = tiles.scores(keys);
+    const auto widthOf = [&](Index row) { return tiles.activeWidth(row, keys); };
+    const RunningSoftmax::PerRow factors = softmax.absorb(weights, widthOf);
     for (Index row = 0; row < output.rows; ++row) {
       float *rowWeights = &weights(row, 0);
-      const Index width = tiles.activeWidth(row, keys);
-      const float factor = softmax[row].absorb(rowWeights, width);
+      const Index width = widthOf(row);
       if (!isFirst)
-        scaleRow(output, row, factor);
+        scaleRow(output, row, factors[row]);
       tiles.drop(rowWeights, row, keys.first, width);
       std::fill(rowWeights + width, rowWeights + roundUp(keys.count, vectorLength), 0.0F);
     }
@@ -56,11 +69,16 @@ void attendRows(const AttentionTiles &tiles) {
     isFirst = false;
   });
 
+  RunningSoftmax::PerRow logSums, inverses;
+  forEach(std::ssize(logSums), [&](Index row) {
+    const float sum = softmax.sums[row];
+    logSums[row] = softmax.largest[row] + math::log(sum);
+    inverses[row] = sum == 0 ? 0 : 1 / sum;
+  });
   for (Index row = 0; row < output.rows; ++row) {
-    const auto [largest, sum] = softmax[row];
-    scaleRow(output, row, sum == 0 ? 0 : 1 / sum);
+    scaleRow(output, row, inverses[row]);
     if (float *logSumExp = tiles.operands.logSumExp)
-      logSumExp[tiles.rowOffset(call.logSumExp, row)] = largest + math::log(sum);
+      logSumExp[tiles.rowOffset(call.logSumExp, row)] = logSums[row];
   }
   tiles.storeRows(output, tiles.operands.output, call.output);
 }

@@ -7,6 +7,7 @@
 #include "partita/runtime/cpu/Math.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 namespace partita::runtime::cpu {
@@ -54,19 +55,27 @@ Index AttentionTiles::grain(const Attention &call) {
                   (call.keys + call.headDim));
 }
 
+Index AttentionTiles::pointOffset(const AttentionStrides &strides) const {
+  return std::inner_product(coordinates.begin(), coordinates.begin() + call.batch.count,
+                            strides.batch.begin(), Index{0});
+}
+
 Index AttentionTiles::rowOffset(const AttentionStrides &strides, Index row) const {
-  return offsetOf(call.batch, point, strides.batch) +
-         offsetOf(call.rows, firstRow + row, strides.rows);
+  return pointOffset(strides) + offsetOf(call.rows, firstRow + row, strides.rows);
 }
 
 Index AttentionTiles::keyOffset(const AttentionStrides &strides, Index key) const {
-  return offsetOf(call.batch, point, strides.batch) + key * strides.key;
+  return pointOffset(strides) + key * strides.key;
 }
 
 void AttentionTiles::selectPoint(Index newPoint) {
   if (point == newPoint)
     return;
   point = newPoint;
+  for (int loop = call.batch.count - 1; loop >= 0; --loop) {
+    coordinates[loop] = newPoint % call.batch.sizes[loop];
+    newPoint /= call.batch.sizes[loop];
+  }
   thread_local MatrixBuffer keyBuffer, valueBuffer;
   if (!readsInPlace) {
     keys = loadKeys(operands.key, call.key, call.headDim, keyBuffer);
@@ -231,11 +240,6 @@ void AttentionTiles::addBias(float *rowScores, Index row, Index firstKey, Index 
     forEach(count, [&](Index key) { rowScores[key] += bias[key]; });
   else
     forEach(count, [&](Index key) { rowScores[key] += bias[key * stride]; });
-}
-
-Index AttentionTiles::activeWidth(Index row, Range keyTile) const {
-  return roundUp(std::clamp<Index>(sights[row].end - keyTile.first, 0, keyTile.count),
-                 vectorLength);
 }
 
 void AttentionTiles::drop(float *numbers, Index row, Index firstKey, Index width) const {

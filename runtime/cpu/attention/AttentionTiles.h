@@ -5,6 +5,7 @@
 #include "cpu/common/Cuts.h"
 #include "cpu/matmul/Matrix.h"
 #include "partita/runtime/Calls.h"
+#include "partita/runtime/cpu/Loops.h"
 
 #include <optional>
 
@@ -50,7 +51,10 @@ public:
   /// output += weights values
   void addValues(Matrix<const float> weights, Range keyTile, Matrix<float> output) const;
   /// The whole vectors at the start of a row of `scores` that hold all its visible keys.
-  [[nodiscard]] Index activeWidth(Index row, Range keyTile) const;
+  [[nodiscard]] Index activeWidth(Index row, Range keyTile) const {
+    return roundUp(lesser(greater(sights[row].end - keyTile.first, 0), keyTile.count),
+                   vectorLength);
+  }
   /// Applies a row's dropout to the first `width` of `numbers`, one for each key from `firstKey`.
   void drop(float *numbers, Index row, Index firstKey, Index width) const;
 
@@ -66,6 +70,7 @@ private:
     Index segment;
   };
 
+  [[nodiscard]] Index pointOffset(const AttentionStrides &strides) const;
   Sight sightOf(Index row);
   [[nodiscard]] Sight findSegment(Index segment) const;
   [[nodiscard]] Range keyTileFrom(Index key) const;
@@ -81,6 +86,8 @@ private:
 
   bool readsInPlace;
   Index point = -1, firstRow = 0, rowCount = 0;
+  /// Those of `point`, so that no row divides to find its own.
+  PerLoop coordinates = {};
   Sight sights[tileRows] = {};
   const Index *keySegments = nullptr;
   /// Neighbouring rows mostly share their segment.
