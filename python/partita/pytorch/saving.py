@@ -1,5 +1,6 @@
 """Gives a traced graph its weights, under their names in `state_dict()`, and writes the files."""
 
+import ctypes
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from partita.pytorch.gradients import find_detached
 
 # PyTorch's own mark, which the compiler reads from any export.
 KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
-PAGE_BYTES = 4096
+PAGE_BYTES, MADV_PAGEOUT = 4096, 21
 HALF_TYPES = {torch.bfloat16: ir.DataType.BFLOAT16, torch.float16: ir.DataType.FLOAT16}
 
 
@@ -72,6 +73,13 @@ def widen_on_reading(graph: ir.Graph) -> None:
                 node.replace_input_with(index, cast.outputs[0])
 
 
+def page_out(tensor: torch.Tensor) -> None:
+    """One that is mapped from a file gives its memory back. Any other keeps its values too."""
+    skipped = tensor.data_ptr() % PAGE_BYTES
+    start, size = tensor.data_ptr() - skipped, tensor.nbytes + skipped
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), MADV_PAGEOUT)
+
+
 def write_weights(loaded: Any, tensors: list[ir.ExternalTensor], path: Path) -> None:
     """Converts one tensor at a time."""
     state = loaded.state_dict()
@@ -82,6 +90,7 @@ def write_weights(loaded: Any, tensors: list[ir.ExternalTensor], path: Path) -> 
                 value = value.float()
             file.seek(tensor.offset)
             file.write(value.reshape(-1).view(torch.uint8).numpy().data)
+            page_out(state[tensor.name])
 
 
 def save(
