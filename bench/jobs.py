@@ -71,7 +71,9 @@ JOBS = {
         *(32, 48, 40, 256),
     ),
 }
-JOBS["embedding-unsorted"] = replace(JOBS["embedding"], peers=("onnxruntime",), is_sorted=False, steps=24)
+JOBS["embedding-unsorted"] = replace(
+    JOBS["embedding"], peers=("onnxruntime",), is_sorted=False, steps=24
+)
 JOBS["embedding-bf16"] = replace(
     JOBS["embedding"], peers=("onnxruntime", "sentence-transformers-bf16"), precision="bf16"
 )
@@ -129,7 +131,17 @@ def compile_for(job: Job, model: Path, mask: np.ndarray, ranks: int, program: Pa
     picked = (ends[(share * len(ends) - 1) // LENGTHS] for share in range(1, LENGTHS + 1))
     lengths = sorted({mask.shape[1], *(min(end + -end % GRANULE, mask.shape[1]) for end in picked)})
     sizes = ["--batch", job.batch, "--dim", f"seq={','.join(map(str, lengths))}", "--ranks", ranks]
-    measure("partita", "compile", model / "model.onnx", *sizes, *job.flags, "--precision", job.precision, "-o", program)
+    measure(
+        "partita",
+        "compile",
+        model / "model.onnx",
+        *sizes,
+        *job.flags,
+        "--precision",
+        job.precision,
+        "-o",
+        program,
+    )
 
 
 def run_partita(job: Job, model: Path, data: Path, ranks: int) -> Outcome:

@@ -46,7 +46,8 @@ def commands_page() -> str:
     introduction = (
         "This is each command's `--help`. [File formats](../formats.md#job-files) "
         "explains `--config`, and\nwhat `compile` writes has "
-        "[flags of its own](executable-flags.md).\n\n" + " · ".join(f"[{name}](#partita-{name})" for name in names)
+        "[flags of its own](executable-flags.md).\n\n"
+        + " · ".join(f"[{name}](#partita-{name})" for name in names)
     )
     sections = [
         f"## `partita {name}`\n\n```\n{output_of('partita', name, '--help').strip()}\n```"
@@ -105,7 +106,9 @@ def dialect_section(name: str) -> str:
 
 
 def dialects_page() -> str:
-    introduction = "From `dialects/*/*.td`. [Architecture](../explanation/architecture.md) has the reasons."
+    introduction = (
+        "From `dialects/*/*.td`. [Architecture](../explanation/architecture.md) has the reasons."
+    )
     return page("Dialects", introduction, [dialect_section(name) for name in DIALECTS])
 
 

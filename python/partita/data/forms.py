@@ -43,7 +43,7 @@ class Row:
     fields: dict[str, Any]
     # What paths in it start from.
     folder: Path
-    # There an empty answer is one that is missing.
+    # There an empty text is one that is missing.
     is_in_table: bool
 
     def text(self, name: str) -> str:
@@ -74,7 +74,7 @@ def read_completion(row: Row, prompt: str, answer: str) -> Record:
         )
     question, text = (text_of(row.fields[name], name, row.where) for name in (prompt, answer))
     completion = Completion(row.where, question, text)
-    return row.unless_blank(completion, text) if row.is_in_table else completion
+    return row.unless_blank(completion, question, text) if row.is_in_table else completion
 
 
 def read_instruction(row: Row, instruction: str, answer: str) -> Record:
