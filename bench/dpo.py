@@ -15,6 +15,7 @@ from bench.measuring import (
     describe_machine,
     keep_to_cores,
     measure,
+    parser_for,
     print_table,
     progress,
     run_alone,
@@ -98,11 +99,7 @@ def race(kind: str, model: Path, folder: Path, options: argparse.Namespace) -> l
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="./dev bench dpo",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = parser_for("dpo", __doc__)
     add = parser.add_argument
     add("--kinds", nargs="+", choices=("full", "lora"), default=["full", "lora"], help="of tuning")
     add("--batch", type=int, default=4, help="pairs in a step")

@@ -1,6 +1,5 @@
 """Times greedy generation in Partita, transformers and llama.cpp, in turns on the same cores."""
 
-import argparse
 import json
 import os
 import re
@@ -17,6 +16,7 @@ from bench.measuring import (
     keep_to_cores,
     measure,
     output_of,
+    parser_for,
     print_table,
     progress,
 )
@@ -131,11 +131,7 @@ def race(name: str, request: Request, rounds: int, scratch: Path) -> list[str]:
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="./dev bench generation",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = parser_for("generation", __doc__)
     add = parser.add_argument
     add("--workloads", nargs="+", choices=MODELS, default=list(MODELS), help="models")
     add("--batches", nargs="+", type=int, default=[1, 16], help="prompts at once")

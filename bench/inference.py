@@ -9,7 +9,14 @@ from statistics import median
 
 from safetensors.numpy import load_file, save_file
 
-from bench.measuring import describe_machine, export, keep_to_cores, measure, print_table
+from bench.measuring import (
+    describe_machine,
+    export,
+    keep_to_cores,
+    measure,
+    parser_for,
+    print_table,
+)
 from bench.planning import ask
 from bench.workloads import BATCHES, WORK, WORKLOADS, Task, Workload
 from devtools.local_ranks import MPIRUN
@@ -69,11 +76,7 @@ def race(workload: Workload, options: argparse.Namespace, folder: Path) -> list[
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="./dev bench inference",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = parser_for("inference", __doc__)
     add = parser.add_argument
     texts = [name for name, each in WORKLOADS.items() if each.task is not Task.IMAGE_CLASS]
     add("--workloads", nargs="+", choices=texts, default=["gpt2", "bert"], help="models")

@@ -17,6 +17,7 @@ from bench.measuring import (
     describe_machine,
     keep_to_cores,
     measure,
+    parser_for,
     print_table,
     progress,
     run_alone,
@@ -202,11 +203,7 @@ def race(name: str, options: argparse.Namespace, folder: Path) -> list[list[str]
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="./dev bench jobs",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = parser_for("jobs", __doc__)
     add = parser.add_argument
     add("--workloads", nargs="+", choices=JOBS, default=list(JOBS), help="jobs")
     add("--ranks", type=int, default=CORES, help="of Partita, which share the cores")

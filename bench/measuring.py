@@ -1,5 +1,6 @@
 """Runs a command for its time, and prints results."""
 
+import argparse
 import os
 import platform
 import shlex
@@ -17,6 +18,14 @@ from devtools.workspace import core_count
 
 # No compile may be answered from a cache.
 VARIABLES = local_ranks.VARIABLES | {"CCACHE_DISABLE": "1"}
+
+
+def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=f"./dev bench {name}".strip(),
+        description=description,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
 
 
 def output_of(*command: object) -> str:

@@ -9,6 +9,8 @@ from commands import EMULATED, partita
 from safetensors.numpy import save_file
 from workloads import POSITIONS
 
+pytestmark = pytest.mark.thorough
+
 NEW, START = 4, 2
 GENERATORS = [
     name

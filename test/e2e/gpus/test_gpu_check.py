@@ -17,6 +17,8 @@ from bench.gpu_check.payload import comparing, profiles, timing
 from bench.gpu_check.payload.running import MOST_LOG_BYTES, Failure, Runner
 from devtools.workspace import ROOT
 
+pytestmark = pytest.mark.thorough
+
 PAYLOAD = ROOT / "bench/gpu_check/payload"
 # Like mpirun's ranks, the child has a process group of its own, and ignores SIGTERM.
 HANG = """import signal, subprocess, sys

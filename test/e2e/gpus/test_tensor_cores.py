@@ -8,6 +8,8 @@ from commands import EMULATED, needs_cuda, partita, partita_json, run
 from reference import SGD, assert_same_training
 from workloads import BATCH
 
+pytestmark = pytest.mark.thorough
+
 BF16 = ["--precision", "bf16"]
 # Both targets round to bf16 in the same places but a few, such as before an epilogue.
 BETWEEN_TARGETS = 0.005

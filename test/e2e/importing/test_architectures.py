@@ -13,6 +13,8 @@ from torch import nn
 from torch.nn import functional
 from workloads import POSITIONS, SAMPLES, Workload, workload
 
+pytestmark = pytest.mark.thorough
+
 
 class PatchClassifier(nn.Module):
     def __init__(self):

@@ -11,6 +11,8 @@ from workloads import IGNORED
 
 from partita.commands import main
 
+pytestmark = pytest.mark.thorough
+
 BATCH, LENGTH, STEPS, LR = 4, 7, 2, 0.01
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 11}
 SIZES |= {"intermediate_size": 8, "initializer_range": 0.3}

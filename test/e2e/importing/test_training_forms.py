@@ -15,6 +15,8 @@ from torch import nn
 import partita
 from partita.commands import main
 
+pytestmark = pytest.mark.thorough
+
 SIZES = {
     "num_hidden_layers": 1,
     "hidden_size": 16,

@@ -7,6 +7,8 @@ from reference import ADAMW, SGD
 from torch import nn
 from workloads import BATCH, SAMPLES, Workload, workload
 
+pytestmark = pytest.mark.thorough
+
 WORDS, LENGTH = 16411, 256
 
 

@@ -9,6 +9,8 @@ from commands import EMULATED, MPIRUN, Training, needs_cuda, partita, partita_js
 from reference import ADAMW, SGD, Recipe, assert_same_training
 from safetensors.numpy import load_file
 
+pytestmark = pytest.mark.thorough
+
 STEPS = 7
 CALM_ADAMW = Recipe("adamw", 0.003, 0.5, more=(("eps", 1e-4),))
 TWO = "dp=2,micro-batch=4"

@@ -10,6 +10,7 @@ def emit(job, kind, strategy, folder, *flags):
     return folder
 
 
+@pytest.mark.thorough
 def test_emitted_source_builds_elsewhere_with_cmake_alone(make_job, tmp_path):
     job, build = make_job("regressor"), tmp_path / "build"
     source = emit(job, "source", "dp=2", tmp_path / "source").rename(tmp_path / "moved")

@@ -34,6 +34,7 @@ def test_every_link_has_its_target_and_every_page_a_link():
     assert reached >= set(PAGES)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("models", ["tiny", pytest.param("real", marks=pytest.mark.pretrained)])
 @pytest.mark.parametrize(
     ("page", "results"),
