@@ -1,5 +1,6 @@
 """What `--emit source` and `--emit mlir` write is usable on its own."""
 
+import pytest
 from commands import Program, partita, run
 from reference import assert_same_training
 
