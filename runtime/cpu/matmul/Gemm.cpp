@@ -91,6 +91,11 @@ void multiplyFloats(const Gemm &call, const float *a, const float *b, float *c, 
     if (depths.count == 0 && !accumulate)
       fill(only.c, 0.0F);
   }
+  if (!rows.list && !depths.list && !beatsOneDnn(call.b.column)) {
+    multiplyBatch(call, a, b, c, chooseTile(call, 0),
+                  [&](auto... tiles) { multiply(tiles..., accumulate); });
+    return checkMatmuls();
+  }
   Gemm live = call;
   live.m = rows.count, live.k = depths.count;
   if (live.m > 0 && live.k > 0)

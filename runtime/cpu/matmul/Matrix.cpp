@@ -57,7 +57,7 @@ void *MatrixBuffer::grow(Index lineCount) {
 void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> c, bool accumulate,
               float scale) {
 #ifdef PARTITA_PACKED_PRODUCT
-  if (isWorthPacking(c.rows, c.columns))
+  if (isWorthPacking(c.rows, c.columns) && beatsOneDnn(b.columnStride))
     return multiplyPacked(a, b, c, {a.rows}, {a.columns}, accumulate, scale);
 #endif
   const BlasLayout left = layoutOf(a), right = layoutOf(b);

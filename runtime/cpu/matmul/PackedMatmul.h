@@ -15,6 +15,15 @@ namespace partita::runtime::cpu {
 /// Packing does not pay for a result that is nearly a vector.
 constexpr bool isWorthPacking(Index rows, Index columns) { return lesser(rows, columns) > 8; }
 
+/// With AVX-512, oneDNN is a little faster on whole operands, unless it has to transpose b.
+constexpr bool beatsOneDnn([[maybe_unused]] Index bColumnStride) {
+#ifdef __AVX512F__
+  return bColumnStride != 1;
+#else
+  return true;
+#endif
+}
+
 /// Some places along a dimension: `count` of a list, or else a run of them, from `first` on.
 struct Picks {
   Index count;
