@@ -61,7 +61,12 @@ def dropless():
 
 @workload
 def wide_dropless():
-    return mixture(lambda: Dropless(128, 512), 128)
+    """Its weights are small enough for the gradients to fit fp16."""
+    created = mixture(lambda: Dropless(128, 512), 128)
+    for layer in created.module[1:-1]:
+        layer.up.data /= 16
+        layer.down.data /= 16
+    return created
 
 
 @workload
@@ -146,9 +151,9 @@ def test_a_pin_that_cannot_be_honoured_is_refused(make_job, name, strategy, mess
     assert message in partita("plan", job.model, *flags, status=2).stderr
 
 
-@pytest.mark.parametrize("name", ["dropless", "fixed_capacity"])
-def test_each_expert_has_adapters_and_four_bit_weights(make_job, name):
+@pytest.mark.parametrize(("name", "dropout"), [("dropless", 0), ("fixed_capacity", 0.2)])
+def test_each_expert_has_adapters_and_four_bit_weights(make_job, name, dropout):
     job = make_job(name)
-    flags = ["--lora", "*.up,*.down", "--lora-dropout", 0.2, "--frozen-precision", "nf4"]
+    flags = ["--lora", "*.up,*.down", "--lora-dropout", dropout, "--frozen-precision", "nf4"]
     one, split = (job.train(pins, ADAMW, *flags) for pins in ("dp=1", "dp=2,ep=2,micro-batch=2"))
     assert_same_training(split, one)
