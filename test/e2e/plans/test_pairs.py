@@ -69,7 +69,8 @@ def check(job, pairs):
             continue
         program, out = job.scratch / "program", Path(mkdtemp(dir=job.scratch))
         partita("compile", *flags, "-o", program)
-        partita("launch", program, "--data", job.data, "--out", out, "--steps", 2, "--no-shuffle")
+        recipe = ["--steps", 2, "--lr", 1e-4, "--no-shuffle"]
+        partita("launch", program, "--data", job.data, "--out", out, *recipe)
         first, second = Training(out).metric("loss")
         assert first == pytest.approx(first_loss, rel=0.1 if pair & LOSSY else 2e-5), pair
         assert math.isfinite(second), pair
