@@ -185,10 +185,8 @@ void sumEdge(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool acc
 
 template <class T>
 void multiplyBySums(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
-  // Memory is fastest in few runs at a time, and arithmetic in deep pieces.
-  const Index step = a.rows <= tileRows ? pieceDepth / 4 : pieceDepth;
-  for (Index first = 0; first < b.rows; first += step) {
-    const Index depth = lesser(step, b.rows - first);
+  for (Index first = 0; first < b.rows; first += pieceDepth) {
+    const Index depth = lesser(pieceDepth, b.rows - first);
     const Index ahead = first + depth < b.rows ? depth * b.rowStride : 0;
     for (Index column = 0; column < b.columns; column += pieceColumns) {
       const Index width = lesser(pieceColumns, b.columns - column);
@@ -203,12 +201,44 @@ void multiplyBySums(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, b
   }
 }
 
+constexpr Index streamDepth = 4;
+
+/// One tile of rows is bound by memory alone, which is fastest in few runs at a time. Its factors
+/// stay in registers while b streams past, in whole vectors and `streamDepth` rows at a time.
+template <Index rows, class T>
+void multiplyByStreams(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
+  for (Index first = 0; first < b.rows; first += streamDepth) {
+    float factors[rows][streamDepth];
+    for (Index row = 0; row < rows; ++row)
+      std::copy_n(&a(row, first), streamDepth, factors[row]);
+    const T *runs = &b(first, 0);
+    Lookahead ahead{reinterpret_cast<const char *>(runs + streamDepth * b.rowStride),
+                    streamDepth * lanes * sizeof(T) / lineBytes};
+    for (Index column = 0; column < b.columns; column += lanes) {
+      ahead.advance();
+      PARTITA_UNROLLED
+      for (Index row = 0; row < rows; ++row) {
+        float *target = c.data + row * c.rowStride + column;
+        Floats sum = accumulate || first > 0 ? load(target) : Floats{};
+        PARTITA_UNROLLED
+        for (Index k = 0; k < streamDepth; ++k)
+          sum += factors[row][k] * load(runs + k * b.rowStride + column);
+        __builtin_memcpy(target, &sum, sizeof(sum));
+      }
+    }
+  }
+}
+
 } // namespace
 
 template <class T>
 void multiplyFewRows(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
   if (b.rowStride == 1)
     multiplyByDots(a, b, c, accumulate);
+  else if (a.rows <= tileRows && b.rowStride == b.columns && b.columns % lanes == 0 &&
+           b.rows % streamDepth == 0)
+    withConstant<tileRows>(a.rows,
+                           [&](auto rows) { multiplyByStreams<rows>(a, b, c, accumulate); });
   else
     multiplyBySums(a, b, c, accumulate);
 }

@@ -65,6 +65,8 @@ void checkAll(ElementType operands, ElementType result, double resultUlp, double
                             {130, 133, 140},
                             {17, 530, 21},
                             {3, 1700, 9},
+                            {1, 48, 12},
+                            {4, 64, 8},
                             {16, 200, 100},
                             {31, 77, 35},
                             {1600, 2, 3}})
@@ -75,11 +77,12 @@ void checkAll(ElementType operands, ElementType result, double resultUlp, double
                              sumUlp);
     }
   // A single product of very few rows is cut along k.
-  for (const bool accumulate : {false, true}) {
-    Gemm single = describe(operands, result, {3, 150, 264}, 0);
-    single.batch = {};
-    checkMatmul<T, Result>(single, accumulate, resultUlp, sumUlp);
-  }
+  for (const Sizes sizes : {Sizes{3, 150, 264}, {2, 160, 288}})
+    for (const bool accumulate : {false, true}) {
+      Gemm single = describe(operands, result, sizes, 0);
+      single.batch = {};
+      checkMatmul<T, Result>(single, accumulate, resultUlp, sumUlp);
+    }
 }
 
 using enum ElementType;
