@@ -1,6 +1,7 @@
 // A model's tokens are its first input that has a row of integers for each sample.
 #include "Labels.h"
 
+#include "Flags/LossFlags.h"
 #include "Flags/Options.h"
 #include "partita/Model/PretrainedRecord.h"
 #include "partita/Normalize/Passes.h"
@@ -87,6 +88,8 @@ ProgramLabels labelsOf(const model::Model &model, const ImportedModel &imported,
     if (state.isConstant)
       labels.constants.insert(state.name);
   addTokens(labels, model);
+  if (job.trains())
+    labels.lossFlags = spellLoss(job);
 
   const ModuleOp module = imported.module.get();
   const Ports ports(model, module);

@@ -112,6 +112,7 @@ public:
         {"gradients", gradients()},
         {"activations", activations()},
         {"classWeights", classWeightsOf(module)},
+        {"lossFlags", lossFlags()},
         {"sync", sync()},
         {"sequence", sequence()},
         {"indexChecks", indexChecks()},
@@ -406,6 +407,13 @@ private:
     for (const dist::AxisAttr axis : numbering.mesh)
       rows.push_back(render("{{{0}, {1}}", quoted(axis.getName()), axis.getSize()));
     return array("MeshAxis", rows);
+  }
+
+  std::string lossFlags() {
+    SmallVector<std::string> rows;
+    for (const auto &[name, value] : labels.lossFlags)
+      rows.push_back(render("{{{0}, {1}}", quoted(name), quoted(value)));
+    return array("CompiledFlag", rows);
   }
 
   std::string functions() {

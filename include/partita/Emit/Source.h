@@ -22,6 +22,8 @@ struct ProgramLabels {
   std::vector<int64_t> stopTokens;
   std::vector<std::string> sides;
   double idealStepSeconds = 0;
+  /// Each flag's name and value.
+  std::vector<std::pair<std::string, std::string>> lossFlags;
 };
 
 /// The text is the same for all targets but for the header that it includes.

@@ -4,6 +4,7 @@
 #include "FlagValues.h"
 
 #include <cmath>
+#include <format>
 
 namespace partita::driver {
 
@@ -160,6 +161,16 @@ void addLossFlags(CLI::App &app, Job &job) {
 std::string lossName(const Job &job) {
   const std::string kind = runtime::enumName(job.loss);
   return job.lossOutput.empty() ? kind : kind + ":" + job.lossOutput;
+}
+
+std::vector<std::pair<std::string, std::string>> spellLoss(const Job &job) {
+  const Objective &own = job.objective;
+  const auto print = [](double value) { return std::format("{}", value); };
+  return {{"loss", lossName(job)},
+          {"label-smoothing", print(own.labelSmoothing)},
+          {"mask-ratio", print(own.maskRatio)},
+          {"beta", print(own.beta)},
+          {"temperature", print(own.temperature)}};
 }
 
 } // namespace partita::driver

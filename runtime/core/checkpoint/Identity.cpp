@@ -61,6 +61,8 @@ std::map<std::string, std::string> hyperparametersOf(const RunningJob &job) {
        {"sync", job.program.sync.name()},
        {"dense-steps", print(options.denseSteps)},
        {"ramp-steps", print(options.rampSteps)}});
+  for (const auto &[name, value] : job.program.lossFlags)
+    all.emplace(name, value);
   return all;
 }
 

@@ -37,6 +37,16 @@ def test_label_smoothing(make_job, is_weighted):
     assert found == pytest.approx([loss.item(), norm.item()], rel=1e-4)
 
 
+def test_a_resume_reports_a_changed_loss(make_job):
+    job = make_job("uneven_labels")
+    plain, smoothed = (
+        job.compile("dp=1", *job.training_flags(), "--label-smoothing", share) for share in (0, 0.2)
+    )
+    run = ["--data", job.data, "--out", plain.train(job.data, 1).folder]
+    assert "is now" not in plain.launch(*run, "--steps", 2).stderr
+    assert "--label-smoothing was 0, and is now 0.2" in smoothed.launch(*run, "--steps", 3).stderr
+
+
 class Table(nn.Module):
     """From zeros, a step's gradient says how often each token was shown for each label."""
 

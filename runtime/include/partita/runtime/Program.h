@@ -247,6 +247,11 @@ struct SyncPlan : Sync {
   std::span<const int> rankSlots = {};
 };
 
+/// A flag of `partita compile`, without its dashes.
+struct CompiledFlag {
+  const char *name, *value;
+};
+
 struct Program {
   /// The base name of the model's file.
   const char *model;
@@ -279,6 +284,8 @@ struct Program {
   std::span<const Activation> activations = {};
   /// As `--class-weights` takes them, or null.
   const char *classWeights = nullptr;
+  /// A resume reports those that have changed.
+  std::span<const CompiledFlag> lossFlags = {};
   SyncPlan sync = {};
   Sequence sequence = {};
   std::span<const IndexCheck> indexChecks = {};
