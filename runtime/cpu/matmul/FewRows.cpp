@@ -123,7 +123,8 @@ void multiplyByDots(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, b
 
 // If b is row-major, each row of c is a weighted sum of its rows.
 
-constexpr Index pieceDepth = 16, pieceColumns = tileVectors * lanes;
+/// Memory is fastest in few runs at a time, and arithmetic in deep pieces.
+constexpr Index streamDepth = 4, pieceDepth = 16, pieceColumns = tileVectors * lanes;
 
 /// `b` has the columns of a whole piece, and so has `c`. Of the rows that lie `ahead` elements
 /// further on, it asks for every `period`-th from `phase`.
@@ -185,8 +186,9 @@ void sumEdge(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool acc
 
 template <class T>
 void multiplyBySums(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
-  for (Index first = 0; first < b.rows; first += pieceDepth) {
-    const Index depth = lesser(pieceDepth, b.rows - first);
+  const Index step = a.rows <= tileRows ? streamDepth : pieceDepth;
+  for (Index first = 0; first < b.rows; first += step) {
+    const Index depth = lesser(step, b.rows - first);
     const Index ahead = first + depth < b.rows ? depth * b.rowStride : 0;
     for (Index column = 0; column < b.columns; column += pieceColumns) {
       const Index width = lesser(pieceColumns, b.columns - column);
@@ -201,10 +203,8 @@ void multiplyBySums(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, b
   }
 }
 
-constexpr Index streamDepth = 4;
-
-/// One tile of rows is bound by memory alone, which is fastest in few runs at a time. Its factors
-/// stay in registers while b streams past, in whole vectors and `streamDepth` rows at a time.
+/// One tile of rows is bound by memory alone. Its factors stay in registers while b streams past,
+/// without gaps, in whole vectors and `streamDepth` rows at a time.
 template <Index rows, class T>
 void multiplyByStreams(Matrix<const float> a, Matrix<const T> b, Matrix<float> c, bool accumulate) {
   for (Index first = 0; first < b.rows; first += streamDepth) {
