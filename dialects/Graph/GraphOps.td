@@ -63,7 +63,7 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
     | `hyperparameter` | Which of the optimizer's a setting holds |
     | `activation` | The shape of the inspected activation that an output summarises |
     | `is_penalty` | That an output is added to whichever loss is trained |
-    | `fallback`, `non_negative`, `is_label`, `class_weights` | What the runtime must know of an input |
+    | `fallback`, `non_negative`, `is_label` | What the runtime must know of an input |
     | `index_limit` | What an input's indices lie below, or those that an accumulator counts should have |
     | `per_position` | That a cache's last dimension but one counts positions |
     | `is_constant` | That it is part of the graph, like a table of angles, and was not learned |
@@ -81,8 +81,7 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
                        OptionalAttr<I64Attr>:$experts, UnitAttr:$is_added, OptionalAttr<I64Attr>:$group_stride,
                        OptionalAttr<I64Attr>:$hyperparameter, OptionalAttr<DenseI64ArrayAttr>:$activation,
                        UnitAttr:$is_penalty, OptionalAttr<StrAttr>:$fallback, UnitAttr:$non_negative,
-                       UnitAttr:$is_label, OptionalAttr<DenseF64ArrayAttr>:$class_weights,
-                       OptionalAttr<I64Attr>:$index_limit, UnitAttr:$per_position,
+                       UnitAttr:$is_label, OptionalAttr<I64Attr>:$index_limit, UnitAttr:$per_position,
                        UnitAttr:$is_constant, OptionalAttr<Graph_EncodingAttr>:$encoding);
   let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "llvm::StringRef":$symbol, "StateKind":$kind,

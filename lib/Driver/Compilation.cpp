@@ -263,7 +263,7 @@ FailureOr<std::string> Compilation::sourceOf(const Realization &realization, Tar
   if (options.cluster && options.job.trains())
     all.idealStepSeconds = idealSecondsOf(Workload(subject()), *options.cluster,
                                           realization.plan.strategy.rankCount());
-  addAttentionLabels(all, imported.module.get(), options.job);
+  addDataflowLabels(all, imported.module.get(), options.job);
   return emitSource(joined ? *joined : *realization.scheduled, target, all);
 }
 

@@ -6,6 +6,7 @@
 #include "partita/Model/PretrainedRecord.h"
 #include "partita/Normalize/Passes.h"
 #include "partita/Pipeline/Pipeline.h"
+#include "partita/Train/Passes.h"
 
 #include "llvm/Support/Path.h"
 
@@ -136,7 +137,7 @@ void addSpecialTokens(Objective &objective, const model::Model &model) {
     objective.specialTokens = own.all;
 }
 
-void addAttentionLabels(ProgramLabels &labels, ModuleOp normalized, const Job &job) {
+void addDataflowLabels(ProgramLabels &labels, ModuleOp normalized, const Job &job) {
   if (labels.perPosition.empty())
     return;
   OwningOpRef<ModuleOp> raised = normalized.clone();
@@ -147,6 +148,7 @@ void addAttentionLabels(ProgramLabels &labels, ModuleOp normalized, const Job &j
       pattern.isCausal ||
       llvm::is_contained({Loss::CausalLanguageModel, Loss::Dpo, Loss::Grpo}, job.loss);
   labels.separatesRecords = pattern.separatesRecords;
+  labels.areSamplesInterchangeable = areSamplesInterchangeable(normalized);
 }
 
 } // namespace partita::driver

@@ -44,7 +44,7 @@ std::string findObstacle(const model::Model &model, ModuleOp normalized, Program
     if (++sequences > 1 || lengthNameOf(model, name) != job.lengthName)
       return "it is not the length of the model's one sequence of tokens";
   }
-  addAttentionLabels(labels, normalized, job);
+  addDataflowLabels(labels, normalized, job);
   if (sequences == 0 || !(takesMask || labels.isCausal))
     return "the model's tokens would see their padding, as it neither is causal nor takes an "
            "attention_mask";

@@ -53,14 +53,6 @@ std::string startOf(StateOp state, bool isConstant) {
 /// Whether it is a worker's copy of what the servers save.
 bool isPulled(StateOp state) { return dist::attr::pull(state) && !dist::attr::onServer(state); }
 
-std::string classWeightsOf(ModuleOp module) {
-  const auto print = [](double weight) { return std::format("{}", weight); };
-  for (StateOp input : statesOf(module, StateKind::Input))
-    if (const std::optional<ArrayRef<double>> weights = input.getClassWeights())
-      return quoted(llvm::join(llvm::map_to_vector(*weights, print), ","));
-  return "nullptr";
-}
-
 /// Into how many micro-batches of all replicas a batch is cut.
 int64_t piecesOfBatch(ModuleOp module) {
   int64_t pieces = dist::axisSize(module, dist::microAxis);
@@ -111,7 +103,6 @@ public:
         {"arenas", array("ArenaLayout", arenas)},
         {"gradients", gradients()},
         {"activations", activations()},
-        {"classWeights", classWeightsOf(module)},
         {"lossFlags", lossFlags()},
         {"sync", sync()},
         {"sequence", sequence()},
@@ -280,10 +271,11 @@ private:
 
   std::string sequence() {
     const std::string sides = array("Name", llvm::map_to_vector(labels.sides, quoted));
-    return render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}", labels.isCausal,
+    return render("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}}", labels.isCausal,
                   labels.separatesRecords, labels.padToken, labels.isPadAmbiguous,
                   labels.tokenizer.empty() ? "nullptr" : quoted(labels.tokenizer),
-                  labels.startToken, array("Index", ArrayRef(labels.stopTokens)), sides);
+                  labels.startToken, array("Index", ArrayRef(labels.stopTokens)), sides,
+                  labels.areSamplesInterchangeable);
   }
 
   std::string indexChecks() {

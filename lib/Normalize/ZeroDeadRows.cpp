@@ -87,9 +87,10 @@ struct ZeroDeadRows : impl::ZeroDeadRowsBase<ZeroDeadRows> {
     llvm::MapVector<std::tuple<Attribute, Type, Type>, Layers> kinds;
     for (ContractOp matmul : model.getOps<ContractOp>())
       for (OpOperand &use : matmul->getOpOperands())
-        // After an elementwise op, the mask costs no pass over memory.
+        // The mask joins the kernel of an elementwise op or a norm. After attention it costs a pass
+        // over memory, which is little beside the matmul.
         if (Operation *producer = use.get().getDefiningOp();
-            isElementwise(producer) || isa<NormOp>(producer)) {
+            isElementwise(producer) || isa<NormOp, AttentionOp>(producer)) {
           Layers &layers = kinds[{matmul.getEquationAttr(), use.get().getType(), matmul.getType()}];
           layers.operands.push_back(&use);
           layers.demand.add(demands.lookup(use.get()));

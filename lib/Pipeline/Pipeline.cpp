@@ -182,8 +182,8 @@ Pipeline &Pipeline::prepareForward() {
     add(createRaiseAttention());
   if (plan.strategy.ep > 1)
     add(createSpreadExperts({plan.strategy.ep})).simplify();
-  // Generation reads the model's own logits, and quantisation's ranges span every row.
-  if (job.precision == Precision::Fp32 && !job.generates && job.adaptation.quantize.empty())
+  // Generation reads the model's own logits. Quantisation's ranges and fp8's scales span every row.
+  if (job.precision != Precision::Fp8 && !job.generates && job.adaptation.quantize.empty())
     simplify().add(createZeroDeadRows());
   if (job.precision != Precision::Fp32)
     add(createLowerPrecision({job.precision, listOf(job.keepFp32)}));

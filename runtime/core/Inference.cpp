@@ -18,9 +18,15 @@ constexpr const char *operation = "the outputs to be written";
 void writeBatch(const RunningJob &job, const Batches &batches, Index position, Index sampleCount,
                 OutputWriter &writer, const File &file) {
   for (Index microBatch = 0; microBatch < job.microBatchCount(); ++microBatch) {
-    const Index first = position + batches.firstSampleOf(microBatch);
-    writer.write(file, microBatch, first,
-                 std::clamp<Index>(sampleCount - first, 0, job.program.microBatchSize));
+    const std::span<const Index> places = batches.placesOf(microBatch);
+    // Samples that follow each other take one write.
+    for (Index row = 0, count = 0; row < std::ssize(places); row += count) {
+      count = 1;
+      while (row + count < std::ssize(places) && places[row + count] == places[row] + count)
+        ++count;
+      const Index first = position + places[row];
+      writer.write(file, microBatch, row, first, std::clamp<Index>(sampleCount - first, 0, count));
+    }
   }
 }
 

@@ -59,12 +59,12 @@ SafetensorsLayout OutputWriter::layOut() const {
   return SafetensorsLayout::ofFormat("partita-outputs", std::move(entries));
 }
 
-void OutputWriter::write(const File &file, Index microBatch, Index first, Index rows) {
+void OutputWriter::write(const File &file, Index microBatch, Index row, Index first, Index rows) {
   for (const Kept &output : kept) {
     const Port &port = *output.port;
     const Index elements = elementCount(port.shape), width = bytesOf(port.type);
     const Index keptElements = elementCount(output.shape);
-    const std::byte *samples = job.arena.address(port.slot, microBatch);
+    const std::byte *samples = job.arena.address(port.slot, microBatch) + row * elements * width;
     const bool followsTokens = port.isPerPosition && data.rowWidth() > 0;
     if (!output.isLastPosition && !followsTokens) {
       writeRun(output, samples, rows * elements, file, first * elements);

@@ -16,8 +16,8 @@ public:
   OutputWriter(const RunningJob &job, Dataset &data);
 
   [[nodiscard]] const SafetensorsLayout &fileLayout() const { return layout; }
-  /// Writes the first `rows` samples of a micro-batch, which starts at the sample `first`.
-  void write(const File &file, Index microBatch, Index first, Index rows);
+  /// Writes `rows` rows of a micro-batch, from `row` on, as the samples from `first` on.
+  void write(const File &file, Index microBatch, Index row, Index first, Index rows);
 
 private:
   struct Kept {

@@ -21,6 +21,7 @@ struct ProgramLabels {
   int64_t startToken = -1;
   std::vector<int64_t> stopTokens;
   std::vector<std::string> sides;
+  bool areSamplesInterchangeable = false;
   double idealStepSeconds = 0;
   /// Each flag's name and value.
   std::vector<std::pair<std::string, std::string>> lossFlags;

@@ -17,4 +17,8 @@ namespace partita {
 mlir::LogicalResult attachReference(mlir::ModuleOp module, mlir::ModuleOp frozen,
                                     llvm::StringRef prefix);
 
+/// Whether a flat model, with its loss if it has one, gives the same results for any order of a
+/// batch's samples, up to rounding.
+bool areSamplesInterchangeable(mlir::ModuleOp module);
+
 } // namespace partita

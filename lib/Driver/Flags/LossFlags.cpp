@@ -166,7 +166,9 @@ std::string lossName(const Job &job) {
 std::vector<std::pair<std::string, std::string>> spellLoss(const Job &job) {
   const Objective &own = job.objective;
   const auto print = [](double value) { return std::format("{}", value); };
+  const std::string weights = llvm::join(llvm::map_to_vector(own.classWeights, print), ",");
   return {{"loss", lossName(job)},
+          {"class-weights", weights.empty() ? "unset" : weights},
           {"label-smoothing", print(own.labelSmoothing)},
           {"mask-ratio", print(own.maskRatio)},
           {"beta", print(own.beta)},

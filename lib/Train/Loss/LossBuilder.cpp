@@ -153,8 +153,6 @@ Value LossBuilder::loadLabels(const Twine &name, Sizes perSample, int64_t classe
   labels.setIsLabel(true);
   if (!tokens.isTriviallyEmpty())
     labels.setFallbackAttr(b.getStringAttr(tokens));
-  if (!options.classWeights.empty())
-    labels.setClassWeights(ArrayRef(options.classWeights));
   return b.load(labels);
 }
 

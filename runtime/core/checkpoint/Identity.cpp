@@ -38,8 +38,7 @@ std::map<std::string, std::string> hyperparametersOf(const RunningJob &job) {
   const auto [frozen, moments] = storageOf(job.program);
   auto all = spellHyperparameters(*job.program.optimizer, options.hyperparameters);
   all.insert(
-      {{"class-weights", job.program.classWeights ? job.program.classWeights : "unset"},
-       {"frozen-precision", enumName(frozen)},
+      {{"frozen-precision", enumName(frozen)},
        {"optimizer-precision", enumName(moments)},
        {"lr-scale", scales.empty() ? "unset" : scales},
        {"plateau-patience", print(lr.plateauPatience)},
@@ -150,7 +149,7 @@ void checkIdentity(const RunningJob &job, const std::string &path, const RunIden
                    adviceOnWeights(saved, own) + note);
   checkOrigin(path, saved.origin, own.origin, adviceOnWeights(saved, own) + "choose another --out");
   if (const std::string weights = hyperparameterOf(saved, "class-weights");
-      weights != "unset" && !job.program.classWeights)
+      weights != "unset" && hyperparameterOf(own, "class-weights") == "unset")
     throw badInput(
         std::format("{}: it was trained with --class-weights {}, and this program has none", path,
                     weights),

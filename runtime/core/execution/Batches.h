@@ -1,7 +1,8 @@
-// Puts one batch of samples after another into the arena. It allocates nothing.
+// Puts one batch of samples after another into the arena. No batch allocates.
 #pragma once
 
 #include "RunningJob.h"
+#include "core/data/Balancer.h"
 #include "core/data/SampleOrder.h"
 #include "core/data/Samples.h"
 
@@ -12,23 +13,29 @@ void loadSample(Arena &arena, Dataset &data, std::size_t input, Index sample, st
 
 class Batches {
 public:
-  Batches(const RunningJob &job, Samples &samples, SampleOrder order, EntryKind kind)
-      : job(job), samples(samples), order(order), kind(kind) {}
+  Batches(const RunningJob &job, Samples &samples, SampleOrder order, EntryKind kind);
 
   /// Collective. Reads the batch that starts at `position`, and has the next one prefetched.
   /// Returns the shortest entry that holds it.
   const Entry &load(Index position);
-  /// Where in the step's batch this rank's samples for a micro-batch start.
-  [[nodiscard]] Index firstSampleOf(Index microBatch) const;
+  /// Where in that batch the samples of one of this rank's micro-batches are.
+  [[nodiscard]] std::span<const Index> placesOf(Index microBatch) const;
 
 private:
+  void dealInOrder();
+  void measure(Index position);
+  void dealByLength();
   void loadInput(Samples::Side &side, std::size_t input, Index position);
-  const Entry &chooseEntry(Index position);
 
   const RunningJob &job;
   Samples &samples;
   SampleOrder order;
   EntryKind kind;
+  /// This rank's, micro-batch after micro-batch.
+  std::vector<Index> places;
+  /// Of all samples in the batch.
+  std::vector<double> lengths;
+  Balancer replicas, microBatches;
 };
 
 } // namespace partita::runtime

@@ -5,6 +5,7 @@
 #include "partita/runtime/Error.h"
 
 #include <map>
+#include <ranges>
 
 namespace partita::runtime {
 namespace {

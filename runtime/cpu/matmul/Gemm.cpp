@@ -1,6 +1,5 @@
 // Cuts a batched matrix product into tiles for the threads.
-#include "TileMatmul.h"
-#include "ZeroRows.h"
+#include "GatheredMatmul.h"
 #include "cpu/common/LoopNest.h"
 #include "cpu/common/Operations.h"
 #include "partita/runtime/cpu/Math.h"
@@ -77,36 +76,38 @@ void multiplyBatch(const Gemm &call, const A *a, const B *b, Result *c, Tile til
   });
 }
 
-#ifdef PARTITA_PACKED_PRODUCT
-/// Rows of zeros take no work. In a weight's gradient they are what the product sums over.
-void multiplyFloats(const Gemm &call, const float *a, const float *b, float *c, bool accumulate) {
-  Picks rows{call.m}, depths{call.k};
+/// Rows of zeros take no work.
+template <class T, class Result>
+void multiplyLive(const Gemm &call, const T *a, const T *b, Result *c, bool accumulate) {
+  LiveTerms live{{call.m}, {call.k}};
   if (const Product only(call, a, b, c, 0); pointCount(call.batch) == 1) {
-    if (call.a.column == 1)
-      rows = findLiveRows(only.a, accumulate ? Matrix<float>{} : only.c);
-    else if (call.b.column == 1)
-      depths = findLiveRows(only.b);
-    if (depths.count == call.k && call.a.column != 1 && call.b.column == 1)
-      depths = findLiveRows(only.a.transposed());
-    if (depths.count == 0 && !accumulate)
-      fill(only.c, 0.0F);
+    live = findLiveTerms(only.a, only.b);
+    if (!accumulate)
+      clearDeadRows(only.c, live);
   }
-  if (!rows.list && !depths.list && !beatsOneDnn(call.b.column)) {
-    multiplyBatch(call, a, b, c, chooseTile(call, 0),
-                  [&](auto... tiles) { multiply(tiles..., accumulate); });
-    return checkMatmuls();
-  }
-  Gemm live = call;
-  live.m = rows.count, live.k = depths.count;
-  if (live.m > 0 && live.k > 0)
-    forTiles(live, chooseTile(live, threadCount()), [&](Index point, Range band, Range columns) {
+  Gemm rest = call;
+  rest.m = live.rows.count, rest.k = live.depths.count;
+  if (rest.m == 0 || rest.k == 0)
+    return;
+  const auto multiplyTiles = [&](Index threads, const auto &multiplyOne) {
+    forTiles(rest, chooseTile(rest, threads), [&](Index point, Range band, Range columns) {
       const Product own(call, a, b, c, point);
-      multiplyPacked(own.a, own.b.columnRange(columns.first, columns.count),
-                     own.c.columnRange(columns.first, columns.count), rows.part(band), depths,
-                     accumulate);
+      multiplyOne(own.a, own.b.columnRange(columns.first, columns.count),
+                  own.c.columnRange(columns.first, columns.count), live.rows.part(band),
+                  live.depths, accumulate);
     });
-}
+  };
+#ifdef PARTITA_PACKED_PRODUCT
+  if constexpr (std::is_same_v<T, float>)
+    if (!live.areAll() || beatsOneDnn(call.b.column))
+      return multiplyTiles(threadCount(), [](auto... parts) { multiplyPacked(parts...); });
 #endif
+  if (live.areAll())
+    multiplyBatch(call, a, b, c, chooseTile(call, 0),
+                  [&](auto... tiles) { multiplyTile<T, Result>(tiles..., accumulate); });
+  else
+    multiplyTiles(0, multiplyGathered<T, Result>);
+}
 
 /// Only a program that was planned for GPUs has one. The product has been rounded by now.
 template <class T> void applyEpilogue(const Gemm &call, T *c) {
@@ -199,19 +200,16 @@ void multiplyMatrices(const Gemm &call, const void *a, const void *b, void *c, b
     return multiplyFp8(call, a, b, c, accumulate);
   // Only our own products can have tiles that follow the number of threads, and keep their result.
   const bool hasFewRows = call.m <= fewRows && call.operandType != ElementType::F64;
-#ifdef PARTITA_PACKED_PRODUCT
-  if (!hasFewRows && call.operandType == ElementType::F32 && call.k > 0 &&
-      isWorthPacking(call.m, call.n))
-    return multiplyFloats(call, static_cast<const float *>(a), static_cast<const float *>(b),
-                          static_cast<float *>(c), accumulate);
-#endif
   withMatmulTypes(call.operandType, call.resultType, [&]<class T, class Result>(T, Result) {
-    if constexpr (!std::is_same_v<T, double>)
+    const auto *left = static_cast<const T *>(a), *right = static_cast<const T *>(b);
+    auto *result = static_cast<Result *>(c);
+    if constexpr (!std::is_same_v<T, double>) {
+      if (!hasFewRows && call.k > 0 && isWorthPacking(call.m, call.n))
+        return multiplyLive(call, left, right, result, accumulate);
       if (bandCountOf(call) > 1)
-        return multiplyInBands(call, static_cast<const T *>(a), static_cast<const T *>(b),
-                               static_cast<Result *>(c), accumulate);
-    multiplyBatch(call, static_cast<const T *>(a), static_cast<const T *>(b),
-                  static_cast<Result *>(c), hasFewRows ? shareColumns(call) : chooseTile(call, 0),
+        return multiplyInBands(call, left, right, result, accumulate);
+    }
+    multiplyBatch(call, left, right, result, hasFewRows ? shareColumns(call) : chooseTile(call, 0),
                   [&](auto... tiles) { multiplyTile<T, Result>(tiles..., accumulate); });
   });
   checkMatmuls();

@@ -90,28 +90,35 @@ using enum ElementType;
 TEST(Gemm, Float) { checkAll<float, float>(F32, F32, 0x1p-23, 0x1p-23); }
 
 /// With whole numbers, every order of the terms gives the same sum.
-TEST(Gemm, RowsOfZerosChangeNoResult) {
-  constexpr Index size = 300;
+template <class T> void checkRowsOfZeros(ElementType type, Index size) {
   for (const Index period : {1, 3, 1000})
     for (int variant = 0; variant < 8; ++variant) {
-      Gemm call{F32, F32, size, size, size, {}, {{}, size, 1}, {{}, size, 1}, {{}, size, 1}};
+      Gemm call{type, F32, size, size, size, {}, {{}, size, 1}, {{}, size, 1}, {{}, size, 1}};
       if (variant & 1)
         std::swap(call.a.row, call.a.column);
-      std::vector<float> a(size * size), b(a.size()), c(a.size(), 7);
+      std::vector<T> a(size * size), b(a.size());
+      std::vector<float> c(a.size(), 7);
       for (Index at = 0; at < size * size; ++at) {
         // Some rows have nothing but their last element.
         const bool isDead = at / size % period < 2 && (at / size % 4 < 3 || at % size < size - 1);
-        a[at] = isDead && !(variant & 2) ? -0.0F : static_cast<float>(at % 5 + 1);
-        b[at] = isDead && (variant & 2) ? 0 : static_cast<float>(at % 7 + 1);
+        a[at] = T(isDead && !(variant & 2) ? -0.0F : static_cast<float>(at % 5 + 1));
+        b[at] = T(isDead && (variant & 2) ? 0 : static_cast<float>(at % 7 + 1));
       }
       gemm(call, a.data(), b.data(), c.data(), variant & 4);
       for (Index at = 0; at < size * size; ++at) {
-        float sum = variant & 4 ? 7 : 0;
+        double sum = variant & 4 ? 7 : 0;
         for (Index k = 0; k < size; ++k)
-          sum += a[at / size * call.a.row + k * call.a.column] * b[k * size + at % size];
+          sum += valueOf(a[at / size * call.a.row + k * call.a.column]) *
+                 valueOf(b[k * size + at % size]);
         ASSERT_EQ(c[at], sum) << period << " #" << variant;
       }
     }
+}
+
+TEST(Gemm, RowsOfZerosChangeNoResult) {
+  checkRowsOfZeros<float>(F32, 300);
+  checkRowsOfZeros<BFloat16>(BF16, 200);
+  checkRowsOfZeros<Half>(F16, 70);
 }
 
 TEST(Gemm, Double) { checkAll<double, double>(F64, F64, 0x1p-52, 0x1p-52); }

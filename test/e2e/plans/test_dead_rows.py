@@ -52,8 +52,7 @@ def mean_with_padding():
 @pytest.mark.parametrize(
     ("name", "masked_matmuls"),
     [
-        # All of three layers but attention's output, and the head.
-        ("short_chats", 3 * 6 + 1),
+        ("short_chats", 3 * 7 + 1),
         ("masked_sum", 2),
         ("mean_with_padding", 0),
     ],

@@ -3,8 +3,6 @@
 
 #include "partita/runtime/Program.h"
 
-#include <deque>
-#include <string>
 #include <vector>
 
 namespace partita::runtime {
@@ -22,24 +20,7 @@ struct AllocationRun {
   Allocation first;
 };
 
-inline std::vector<Tensor> expand(std::span<const TensorRun> runs) {
-  static std::deque<std::string> names;
-  std::vector<Tensor> all;
-  for (auto [stems, tensor] : runs)
-    for (const std::string suffix = tensor.name; const Name stem : stems) {
-      tensor.name = names.emplace_back(stem + suffix).c_str();
-      all.push_back(tensor);
-      ++tensor.slot;
-    }
-  return all;
-}
-
-inline std::vector<Allocation> expand(std::span<const AllocationRun> runs) {
-  std::vector<Allocation> all;
-  for (auto [count, step, allocation] : runs)
-    for (; count > 0; --count, ++allocation.slot, allocation.offset += step)
-      all.push_back(allocation);
-  return all;
-}
+std::vector<Tensor> expand(std::span<const TensorRun> runs);
+std::vector<Allocation> expand(std::span<const AllocationRun> runs);
 
 } // namespace partita::runtime

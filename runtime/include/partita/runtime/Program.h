@@ -4,7 +4,8 @@
 #include "partita/runtime/Encoding.h"
 #include "partita/runtime/Types.h"
 
-#include <ranges>
+#include <algorithm>
+#include <span>
 
 namespace partita::runtime {
 
@@ -141,6 +142,8 @@ struct Sequence {
   std::span<const Index> stopTokens = {};
   /// If a sample has several sequences, what the names of each one's inputs begin with.
   std::span<const Name> sides = {};
+  /// Whether the order of a batch's samples reaches no result.
+  bool areSamplesInterchangeable = false;
 };
 
 /// After a step, `slot` holds as F32 how many indices of a node were not within a size of `limit`.
@@ -282,8 +285,6 @@ struct Program {
   std::span<const ArenaLayout> arenas;
   std::span<const Tensor> gradients = {};
   std::span<const Activation> activations = {};
-  /// As `--class-weights` takes them, or null.
-  const char *classWeights = nullptr;
   /// A resume reports those that have changed.
   std::span<const CompiledFlag> lossFlags = {};
   SyncPlan sync = {};
