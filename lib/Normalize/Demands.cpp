@@ -9,13 +9,42 @@ using namespace partita::graph;
 
 namespace partita {
 
+void Demand::add(const Intersection &part) {
+  const auto covers = [](const Intersection &wider, const Intersection &narrower) {
+    return llvm::all_of(wider,
+                        [&](const Rows &rows) { return llvm::is_contained(narrower, rows); });
+  };
+  if (llvm::any_of(intersections, [&](const Intersection &own) { return covers(own, part); }))
+    return;
+  llvm::erase_if(intersections, [&](const Intersection &own) { return covers(part, own); });
+  intersections.push_back(part);
+}
+
 void Demand::add(const Demand &more) {
-  isWhole |= more.isWhole;
-  for (const Rows &part : more.parts)
-    if (!llvm::is_contained(parts, part))
-      parts.push_back(part);
-  if (isWhole)
-    parts.clear();
+  for (const Intersection &part : more.intersections)
+    add(part);
+}
+
+Demand Demand::within(const Rows &rows) const {
+  Demand narrower;
+  for (Intersection part : intersections) {
+    if (!llvm::is_contained(part, rows))
+      part.push_back(rows);
+    narrower.add(part);
+  }
+  return narrower;
+}
+
+Demand Demand::map(function_ref<std::optional<Rows>(Rows)> change) const {
+  Demand changed;
+  for (const Intersection &part : intersections) {
+    Intersection kept;
+    for (const Rows &rows : part)
+      if (const std::optional<Rows> own = change(rows))
+        kept.push_back(*own);
+    changed.add(kept);
+  }
+  return changed;
 }
 
 namespace {
@@ -81,36 +110,32 @@ private:
       return Demand::whole();
     if (auto attention = dyn_cast<AttentionOp>(op); attention && use.getOperandNumber() > 0)
       return use.getOperandNumber() > 2 ? Demand::whole() : seenBy(attention, use);
-    const Demand passed = passOn(use);
-    return passed.isWhole ? pickedBy(use) : passed;
+    const std::optional<Rows> picked = pickedBy(use);
+    return picked ? passOn(use).within(*picked) : passOn(use);
   }
 
   /// What the results' demands come to along the factors that the operand shares with them.
   Demand passOn(OpOperand &use) {
     Demand demand;
     std::optional<FactorRule> rule;
-    for (const OpResult result : use.getOwner()->getResults()) {
-      const Demand own = demands.lookup(result);
-      if (own.isWhole)
-        return own;
-      for (Rows part : own.parts) {
+    for (const OpResult result : use.getOwner()->getResults())
+      demand.add(demands.lookup(result).map([&](Rows rows) -> std::optional<Rows> {
         if (!rule)
           rule = factorRuleOf(use.getOwner());
-        for (int64_t &dimension : part.dimensions) {
+        for (int64_t &dimension : rows.dimensions) {
           const unsigned factor = rule->results[result.getResultNumber()][dimension];
           const auto place = dimensionOf(rule->operands[use.getOperandNumber()], factor);
           if (!place || !rule->factors[factor].splittable)
-            return Demand::whole();
+            return std::nullopt;
           dimension = *place;
         }
-        demand.add({false, {part}});
-      }
-    }
+        return rows;
+      }));
     return demand;
   }
 
   /// What the op itself takes of the operand.
-  Demand pickedBy(OpOperand &use) {
+  std::optional<Rows> pickedBy(OpOperand &use) {
     Operation *op = use.getOwner();
     if (auto slice = dyn_cast<SliceOp>(op);
         slice && rankOf(slice) < rankOf(use.get()) && use.get().hasOneUse()) {
@@ -118,18 +143,18 @@ private:
       const std::string along = without(equation.operands[0], equation.results[0]);
       const Value mask = b.compare(Relation::Equal, b.iota(sizeOf(op, along[0])),
                                    static_cast<double>(slice.getStart()));
-      return {false, {{mask, placesOf(along, equation.operands[0])}}};
+      return Rows{mask, placesOf(along, equation.operands[0])};
     }
     const bool isChosen = isa<arith::SelectOp>(op) && use.getOperandNumber() == 1;
     if (!isChosen && !isa<arith::MulFOp, arith::AndIOp>(op))
-      return Demand::whole();
+      return std::nullopt;
     const std::string all = firstLetters(rankOf(use.get()));
     const Source other = sourceOf(op->getOperand(1 - use.getOperandNumber()), all);
     if (origins.lookup(other.value) != Origin::Tokens)
-      return Demand::whole();
+      return std::nullopt;
     const Value mask = derive(Derivation::NonZero, other.value, 0,
                               [&] { return b.cast(other.value, b.getI1Type()); });
-    return {false, {{mask, placesOf(other.letters, all)}}};
+    return Rows{mask, placesOf(other.letters, all)};
   }
 
   /// Of the keys or the values.
@@ -139,7 +164,7 @@ private:
     const std::string &own = equation.operands[use.getOperandNumber()];
     if (factors.keys.empty())
       return Demand::whole();
-    if (const Demand earlier = beforeRows(attention, own); !earlier.isWhole)
+    if (const Demand earlier = beforeRows(attention, own); !earlier.isWhole())
       return earlier;
     if (const Value ends = attention.getKeyEnd(); origins.lookup(ends) == Origin::Tokens) {
       const std::string &from =
@@ -152,7 +177,7 @@ private:
                 b.broadcast(b.reduce(Combiner::Max, ends, from, batch), batch, to, shape);
             return b.compare(Relation::Less, b.iota(shape, batch.size()), end);
           });
-      return {false, {{mask, placesOf(to, own)}}};
+      return Demand::whole().within({mask, placesOf(to, own)});
     }
     const Value bias = attention.getBias();
     if (origins.lookup(bias) != Origin::Tokens)
@@ -171,30 +196,28 @@ private:
       return b.compare(Relation::GreaterEqual, bias,
                        b.broadcast(least, batch, from, shapeOf(bias)));
     });
-    return {false, {{mask, placesOf(from, own)}}};
+    return Demand::whole().within({mask, placesOf(from, own)});
   }
 
   /// Under a causal mask, the keys up to the last row that counts.
   Demand beforeRows(AttentionOp attention, StringRef letters) {
     const Equation &equation = attention.getEquation();
     const std::string keys = AttentionFactors(equation).keys;
-    Demand demand = demands.lookup(attention.getResult());
     if (!isCausal(attention) || rankOf(attention.getKeyEnd()) != 1)
       return Demand::whole();
     const std::string &rows = equation.operands[attention.getKeyEndMutable()[0].getOperandNumber()];
-    for (Rows &part : demand.parts) {
+    return demands.lookup(attention.getResult()).map([&](Rows part) -> std::optional<Rows> {
       std::string own;
       for (const int64_t dimension : part.dimensions)
         own += equation.results[0][dimension];
       if (!without(own, letters.str() + rows).empty() ||
           sizeAlong(attention, rows) != sizeAlong(attention, keys))
-        return Demand::whole();
+        return std::nullopt;
       if (has(own, rows[0]))
         part.mask = prefixOf(part.mask, own.find(rows[0]));
       llvm::replace(own, rows[0], keys[0]);
-      part.dimensions = placesOf(own, letters);
-    }
-    return demand;
+      return Rows{part.mask, placesOf(own, letters)};
+    });
   }
 
   /// True up to the last place along a dimension at which the mask is.

@@ -16,14 +16,15 @@ namespace partita {
 #include "partita/Normalize/Passes.h.inc"
 
 namespace {
-/// Whether each mask picks whole rows of that operand.
-bool picksRows(const Demand &demand, OpOperand &use) {
+/// Keeps the masks that pick whole rows of that operand.
+Demand inWholeRows(const Demand &demand, OpOperand &use) {
   const Equation &equation = equationOf(use.getOwner());
   const unsigned side = use.getOperandNumber();
-  return !demand.parts.empty() && llvm::all_of(demand.parts, [&](const Rows &part) {
-    return llvm::none_of(part.dimensions, [&](int64_t dimension) {
-      return has(equation.operands[1 - side], equation.operands[side][dimension]);
-    });
+  const auto isShared = [&](int64_t dimension) {
+    return has(equation.operands[1 - side], equation.operands[side][dimension]);
+  };
+  return demand.map([&](const Rows &rows) {
+    return llvm::any_of(rows.dimensions, isShared) ? std::nullopt : std::optional(rows);
   });
 }
 
@@ -32,16 +33,21 @@ class Masks {
 public:
   explicit Masks(func::FuncOp function) : b(Builder::before(&function.front().front())) {}
 
-  Value unionOf(const Demand &demand, ArrayRef<int64_t> shape) {
+  Value maskOf(const Demand &demand, ArrayRef<int64_t> shape) {
     const std::string all = firstLetters(shape.size());
     std::string used;
-    for (const Rows &part : demand.parts)
-      used = common(all, used + lettersOf(part));
+    for (const Demand::Intersection &part : demand.parts())
+      for (const Rows &rows : part)
+        used = common(all, used + lettersOf(rows));
     Value mask;
-    for (const Rows &part : demand.parts) {
-      const Value own =
-          b.broadcast(copy(part.mask), lettersOf(part), used, sizesOf(used, all, shape));
-      mask = mask ? b.apply<arith::OrIOp>(mask, own) : own;
+    for (const Demand::Intersection &part : demand.parts()) {
+      Value inAll;
+      for (const Rows &rows : part) {
+        const Value own =
+            b.broadcast(copy(rows.mask), lettersOf(rows), used, sizesOf(used, all, shape));
+        inAll = inAll ? b.apply<arith::AndIOp>(inAll, own) : own;
+      }
+      mask = mask ? b.apply<arith::OrIOp>(mask, inAll) : inAll;
     }
     return b.broadcast(mask, used, all, shape);
   }
@@ -93,15 +99,15 @@ struct ZeroDeadRows : impl::ZeroDeadRowsBase<ZeroDeadRows> {
             isElementwise(producer) || isa<NormOp, AttentionOp>(producer)) {
           Layers &layers = kinds[{matmul.getEquationAttr(), use.get().getType(), matmul.getType()}];
           layers.operands.push_back(&use);
-          layers.demand.add(demands.lookup(use.get()));
+          layers.demand.add(inWholeRows(demands.lookup_or(use.get(), Demand::whole()), use));
         }
 
     Masks masks(model);
     DenseSet<Value> masked;
     for (const auto &[operands, demand] : llvm::make_second_range(kinds)) {
-      if (!picksRows(demand, *operands.front()))
+      if (demand.parts().empty() || demand.isWhole())
         continue;
-      const Value mask = masks.unionOf(demand, shapeOf(operands.front()->get()));
+      const Value mask = masks.maskOf(demand, shapeOf(operands.front()->get()));
       for (OpOperand *use : operands)
         if (Value value = use->get(); !masked.contains(value)) {
           const Value rows = Builder::after(value).select(mask, value, 0);

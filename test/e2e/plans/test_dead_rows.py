@@ -49,11 +49,19 @@ def mean_with_padding():
     return pooled(sees_padding=True)
 
 
+@workload
+def some_labelled():
+    created = pooled(sees_padding=False)
+    labels = torch.randint(12, (SAMPLES,)).where(torch.arange(SAMPLES) % 3 > 0, IGNORED)
+    return Workload(created.module, created.inputs, "cross-entropy", labels)
+
+
 @pytest.mark.parametrize(
     ("name", "masked_matmuls"),
     [
         ("short_chats", 3 * 7 + 1),
         ("masked_sum", 2),
+        ("some_labelled", 2),
         ("mean_with_padding", 0),
     ],
 )
