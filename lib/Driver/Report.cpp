@@ -51,11 +51,13 @@ std::array<std::pair<llvm::StringRef, double>, 4> partsOf(const TimeBreakdown &t
 std::string whyItLost(const Finalist &loser, const Finalist &winner) {
   if (loser.excessBytes > 0)
     return formatBytes(loser.excessBytes) + " too large";
-  // These two are the allowances of the search's score.
-  if (loser.stepSeconds < winner.stepSeconds * (1 - sameTime))
-    return loser.plan.strategy.offload && !winner.plan.strategy.offload
-               ? "offload must gain 2%"
-               : "too little for its memory";
+  // These are the allowances of the search's score.
+  if (loser.stepSeconds < winner.stepSeconds * (1 - sameTime)) {
+    if (loser.plan.strategy.offload && !winner.plan.strategy.offload)
+      return "offload must gain 2%";
+    return loser.peakBytes > winner.peakBytes ? "too little for its memory"
+                                              : "slower on short texts";
+  }
   if (loser.stepSeconds < winner.stepSeconds * (1 + sameTime))
     return loser.peakBytes > winner.peakBytes ? "as fast, but more memory" : "as fast";
   std::pair<double, llvm::StringRef> worst;

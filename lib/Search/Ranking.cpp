@@ -9,6 +9,17 @@ constexpr double memoryExponent = 0.02, memoryExponentWithinLimit = 0.0005;
 /// Offload leans on a host that the input and the network also need, so it has to gain this much.
 constexpr double offloadPenalty = 1.02;
 
+/// Times are predicted for full rows, and texts that need several lengths fill about a third of
+/// theirs. A CPU then reads its weights three times as often for each token.
+double paddingAllowanceOf(const Platform &platform, const Job &job) {
+  if (job.shorterLengths.empty() || job.generates || platform.cluster.hasGpus())
+    return 0;
+  constexpr double fill = 1.0 / 3;
+  const Device &device = platform.cluster.nodes.front().device;
+  const double tokensPerReading = sizeof(float) / device.memoryBandwidth * device.fp32Flops / 2;
+  return (1 / fill - 1) * tokensPerReading / static_cast<double>(job.sizes.at(job.lengthName));
+}
+
 /// Attempts at one candidate differ only in what they recompute, where they are cut for that,
 /// and which gradients they keep whole.
 bool isSameCandidate(const Plan &a, const Plan &b) {
@@ -18,9 +29,15 @@ bool isSameCandidate(const Plan &a, const Plan &b) {
 }
 } // namespace
 
+Ranking::Ranking(const Platform &platform, const Job &job)
+    : limitsMemory(platform.limitsMemory()),
+      samplesPerMicroBatch(paddingAllowanceOf(platform, job)) {}
+
 Score Ranking::scoreOf(const Strategy &strategy, double seconds, double bytes,
                        double pressure) const {
   seconds *= strategy.offload ? offloadPenalty : 1;
+  seconds *= 1 + samplesPerMicroBatch * static_cast<double>(strategy.cp) /
+                     static_cast<double>(strategy.microBatchSize);
   // A blend of policies ends at the limit, give or take rounding.
   return {pressure > 1 + 1e-9 ? pressure : 0,
           seconds * std::pow(bytes, limitsMemory ? memoryExponentWithinLimit : memoryExponent)};

@@ -17,7 +17,7 @@ struct Score {
 
 class Ranking {
 public:
-  explicit Ranking(const Platform &platform) : limitsMemory(platform.limitsMemory()) {}
+  Ranking(const Platform &platform, const Job &job);
 
   [[nodiscard]] Score scoreOf(const Strategy &strategy, double seconds, double bytes,
                               double pressure) const;
@@ -37,6 +37,8 @@ private:
   [[nodiscard]] Score scoreOf(const Finalist &finalist) const;
 
   bool limitsMemory;
+  /// What a micro-batch costs beyond its prediction, as a number of samples.
+  double samplesPerMicroBatch;
   std::vector<Finalist> finalists;
   std::optional<Realization> best;
   Score bestScore;

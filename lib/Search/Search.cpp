@@ -52,7 +52,7 @@ public:
          const Request &request)
       : steps(steps), job(steps.subject.job), platform(platform), request(request), step(step),
         profiler(steps, granularity, layerCountOf(step), platform.cluster, request.shardPins),
-        refusals(steps, granularity), ranking(platform) {}
+        refusals(steps, granularity), ranking(platform, job) {}
 
   std::optional<Outcome> run(std::vector<Strategy> strategies) {
     const Strategy &first = strategies.front();
