@@ -52,6 +52,9 @@ namespace detail {
 constexpr float ln2High = 0x1.63p-1F;
 constexpr float ln2Low = static_cast<float>(0.6931471805599453 - 0x1.63p-1);
 
+/// Adding this rounds to an integer, which lands in the low bits.
+constexpr float rounder = 0x1.8p23F;
+
 /// e^x as 2^power * (1 + excess).
 struct Exponential {
   std::int32_t power;
@@ -60,8 +63,6 @@ struct Exponential {
 
 /// For |x| below 170. NaN gives a NaN excess and any power.
 PARTITA_SCALAR Exponential splitExponential(float x) {
-  // Adding this rounds to an integer, which lands in the low bits.
-  constexpr float rounder = 0x1.8p23F;
   const float shifted = x * 1.44269504F + rounder;
   const float power = shifted - rounder;
   const float r = x - power * ln2High - power * ln2Low;
@@ -131,15 +132,21 @@ PARTITA_SCALAR float erf(float x) {
   const float z = magnitude * magnitude;
   float ratio = 0.00518953567F + z * (-0.000802084222F + z * 7.88912294e-05F);
   ratio = 0.128379166F + z * (-0.37612626F + z * (0.112836003F + z * (-0.0268544443F + z * ratio)));
-  // A minimax fit of log(1 - erf(x)) from 1 to 4.
-  const float t = magnitude - 1;
-  float logRest = 0.00989089254F + t * (-0.0018261635F + t * 0.00018557407F);
-  logRest =
-      -1.84960556F + t * (-2.6389668F + t * (-0.84311831F + t * (-0.0415006876F + t * logRest)));
-  const auto [power, excess] = detail::splitExponential(logRest);
-  const float far = 1 - (1 + excess) * detail::powerOfTwo(power);
   const float near = magnitude * ratio + magnitude;
-  return __builtin_copysignf(magnitude < 1 ? near : far, x);
+  // From 1 to 4, one of log2(1 - erf(x)), and one of 2^r for |r| <= 1/2. Their chain sets the pace,
+  // so terms go in pairs.
+  const float t = magnitude - 1, tt = t * t;
+  const float logRest =
+      (-2.66841674F + t * -3.80721235F) +
+      tt * ((-1.21651936F + t * -0.0591879562F) + tt * (0.0130218426F + t * -0.00165972766F));
+  const float shifted = logRest + detail::rounder;
+  const float r = logRest - (shifted - detail::rounder), rr = r * r;
+  const float fraction =
+      (1.00000012F + r * 0.693146944F) +
+      rr * ((0.240221202F + r * 0.0555071346F) + rr * (0.00967554655F + r * 0.00132764876F));
+  const auto rest =
+      bitCast<float>(bitCast<std::uint32_t>(fraction) + (bitCast<std::uint32_t>(shifted) << 23));
+  return __builtin_copysignf(magnitude >= 1 ? 1 - rest : near, x);
 }
 
 } // namespace partita::runtime::math
