@@ -24,6 +24,11 @@ add_custom_target(partita_runtimes)
 function(partita_register_target target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;LIBRARIES")
   set(command ${arg_COMMAND} "-I${PartitaRuntime_SOURCE_DIR}/include")
+  # The default linker takes a tenth of a small model's time to compile. As with that one, the run
+  # paths come before LD_LIBRARY_PATH. nvcc has neither flag.
+  if(CMAKE_LINKER_TYPE STREQUAL "MOLD" AND CMAKE_CXX_COMPILER IN_LIST arg_COMMAND)
+    list(APPEND command -fuse-ld=mold -Wl,--disable-new-dtags)
+  endif()
 
   # The core and the device library call each other.
   set(archives "")
