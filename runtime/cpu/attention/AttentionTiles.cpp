@@ -110,7 +110,25 @@ AttentionTiles::Sight AttentionTiles::sightOf(Index row) {
     sight.begin = greater(sight.begin, operands.keyBegin[rowOffset(call.keyBegin, row)]);
   if (operands.keyEnd)
     sight.end = lesser(sight.end, operands.keyEnd[rowOffset(call.keyEnd, row)]);
-  return sight.begin < sight.end ? sight : Sight{};
+  if (sight.begin >= sight.end)
+    return {};
+  if (operands.bias && !sight.hasGaps)
+    sight.end = endOfUnhidden(row, sight);
+  return sight;
+}
+
+/// No score makes up for a bias that is far below that of the first key.
+Index AttentionTiles::endOfUnhidden(Index row, const Sight &sight) {
+  constexpr float hidingBias = 1e30F;
+  const float *bias = operands.bias + rowOffset(call.bias, row);
+  if (lastBias.bias != bias || lastBias.begin != sight.begin || lastBias.end != sight.end) {
+    const float least = bias[sight.begin * call.bias.key] - hidingBias;
+    Index end = sight.end;
+    while (bias[(end - 1) * call.bias.key] < least)
+      --end;
+    lastBias = {bias, sight.begin, sight.end, end};
+  }
+  return lastBias.unhiddenEnd;
 }
 
 AttentionTiles::Sight AttentionTiles::findSegment(Index segment) const {

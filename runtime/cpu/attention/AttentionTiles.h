@@ -73,6 +73,7 @@ private:
   [[nodiscard]] Index pointOffset(const AttentionStrides &strides) const;
   Sight sightOf(Index row);
   [[nodiscard]] Sight findSegment(Index segment) const;
+  Index endOfUnhidden(Index row, const Sight &sight);
   [[nodiscard]] Range keyTileFrom(Index key) const;
   void cap(float *rowScores, float *slopes, Index count) const;
   void hideKeys(float *rowScores, const Sight &sight, Range keyTile) const;
@@ -92,6 +93,11 @@ private:
   const Index *keySegments = nullptr;
   /// Neighbouring rows mostly share their segment.
   std::optional<Sight> lastSegment;
+  /// They also share the bias that hides padding.
+  struct {
+    const float *bias = nullptr;
+    Index begin = 0, end = 0, unhiddenEnd = 0;
+  } lastBias;
 };
 
 void fillWithZeros(Matrix<float> matrix);

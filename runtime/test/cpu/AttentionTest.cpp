@@ -202,6 +202,23 @@ TEST(Attention, RowsMaskedByTheirBias) {
   problem.check(floatTolerance);
 }
 
+TEST(Attention, KeysThatABiasHidesAtTheEndAreNotRead) {
+  constexpr Index keys = 600, longest = 530;
+  Problem<float> problem(ElementType::F32, 3, keys);
+  problem.bias = samples(3 * keys, 5);
+  for (Index position = 0; const Index length : {Index{1}, Index{37}, longest})
+    std::fill_n(&problem.bias[position++ * keys + length], keys - length,
+                std::numeric_limits<float>::lowest());
+  problem.trainsBias = true;
+  problem.check(floatTolerance);
+
+  problem.value[longest * valueHeadDim] = notANumber<float>;
+  std::vector<float> output(problem.slopes.size());
+  attention(problem.call, {problem.query.data(), problem.key.data(), problem.value.data(), nullptr,
+                           problem.bias.data(), nullptr, output.data()});
+  EXPECT_TRUE(std::ranges::none_of(output, isNotANumber<float>));
+}
+
 TEST(Attention, SlidingWindows) {
   // The second tile of rows holds the end of one head and the start of the next.
   for (const Index width : {1, 30, 530}) {
